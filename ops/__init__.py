@@ -1,0 +1,1 @@
+"""Operators on numpy arrays. Nothing here knows HTTP, a wire format or a store."""

@@ -1,0 +1,74 @@
+"""The root of the error tree, and helpers that keep messages short."""
+
+import difflib
+import json
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+QUOTED_LENGTH = 64
+
+
+class Refusal(Exception):
+    """A request that cannot be served. `code` is stable; `field` points into the request."""
+
+    code = "refused"
+
+    def __init__(self, detail: str, field: str | None = None, *, code: str | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.field = field
+        self.code = code or self.code
+
+
+class Invalid(Refusal):
+    """The request is readable but wrong."""
+
+    code = "invalid_value"
+
+
+class TooLarge(Refusal):
+    """The request is past a size limit."""
+
+    code = "too_large"
+
+
+def clip(text: str) -> str:
+    return text if len(text) <= QUOTED_LENGTH else text[:QUOTED_LENGTH] + "..."
+
+
+def quote(value: object) -> str:
+    """Show a caller's value as they wrote it, but never a whole payload."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str):
+        return json.dumps(clip(value), ensure_ascii=False)
+    if value is None or isinstance(value, int | float):
+        return clip(json.dumps(value))
+    if isinstance(value, dict):
+        return "an object"
+    return "binary data" if isinstance(value, bytes | memoryview) else "an array"
+
+
+def show_shape(shape: Sequence[int | None]) -> str:
+    return json.dumps(list(shape))
+
+
+def listing(names: Sequence[str]) -> str:
+    return f"{', '.join(names[:-1])} or {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def subscript(flat_position: int, shape: Sequence[int]) -> str:
+    """Turn a row-major position into `[1][0]`."""
+    return "".join(f"[{axis}]" for axis in np.unravel_index(flat_position, shape or (1,))[: len(shape)])
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """End a sentence about an unknown name with the nearest valid one."""
+    by_lower_case = {candidate.lower(): candidate for candidate in valid}
+    nearest = difflib.get_close_matches(clip(name).lower(), by_lower_case, n=1, cutoff=0)
+    return f"the nearest valid name is {quote(by_lower_case[nearest[0]])}." if nearest else "there are none here."
+
+
+def unknown_name(what: str, name: str, valid: Iterable[str], field: str | None) -> Invalid:
+    return Invalid(f"Unknown {what} {quote(name)}; {suggest(name, valid)}", field, code="unknown_name")

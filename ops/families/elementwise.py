@@ -1,0 +1,132 @@
+"""Comparisons, logic and conversion, element by element. Inputs broadcast by numpy's rule."""
+
+from typing import Annotated
+
+import numpy as np
+
+from ops.arguments import Choice, DTypeName
+from ops.broadcasting import broadcast
+from ops.casting import convert
+from ops.declaration import Example, Input, typed
+from ops.dtypes import ALL, BOOL, NUMBERS, Array
+from ops.operator import op
+from ops.values import Spec, Value, spec_of
+
+_CASTABLE = NUMBERS + BOOL
+
+
+def _predicate_rule(x: Spec, y: Spec) -> Spec:
+    return Spec("bool", broadcast(x.shape, y.shape, "inputs.y"))
+
+
+def _predicate(name: str, ufunc: np.ufunc, dtypes: tuple[str, ...], doc: str, *examples: Example) -> None:
+    left, right = Input("The left side.", dtypes, same="T"), Input("The right side.", dtypes, same="T")
+
+    @op(name=name, doc=doc, outputs={"out": "bool, in the broadcast shape."}, rule=_predicate_rule, examples=examples)
+    def apply(x: Annotated[Array, left], y: Annotated[Array, right]) -> Array:
+        return np.asarray(ufunc(x, y))
+
+
+def _comparison(name: str, ufunc: np.ufunc, relation: str, answer: list[bool], *more: Example) -> None:
+    doc = (
+        f"Test whether x {relation} y.\n\n"
+        f"With NaN the answer is {'true' if ufunc is np.not_equal else 'false'}. "
+        "-0 equals 0, false is below true, and strings compare by code point."
+    )
+    first = Example("against one number", {"x": [1, 2, 3], "y": 2}, {"out": answer})
+    _predicate(name, ufunc, ALL, doc, first, *more)
+
+
+def _connective(name: str, ufunc: np.ufunc, condition: str, answer: list[bool]) -> None:
+    inputs = {"x": [True, True, False, False], "y": [True, False, True, False]}
+    _predicate(name, ufunc, BOOL, f"Test whether {condition}.", Example("truth table", inputs, {"out": answer}))
+
+
+_comparison(
+    "Equal",
+    np.equal,
+    "equals",
+    [False, True, False],
+    Example("strings", {"x": ["a", "b"], "y": "b"}, {"out": [False, True]}),
+    Example("mixed dtypes", {"x": typed("int32", [1]), "y": typed("int64", [1])}, fails="Cast"),
+)
+_comparison("NotEqual", np.not_equal, "differs from", [True, False, True])
+_comparison(
+    "Less",
+    np.less,
+    "is below",
+    [True, False, False],
+    Example("a column against a row", {"x": [[1], [4]], "y": [2, 5]}, {"out": [[True, True], [False, True]]}),
+    Example("shapes that cannot broadcast", {"x": [1, 2], "y": [1, 2, 3]}, fails="got [2] and [3]"),
+)
+_comparison("LessEqual", np.less_equal, "is at most", [True, True, False])
+_comparison("Greater", np.greater, "is above", [False, False, True])
+_comparison("GreaterEqual", np.greater_equal, "is at least", [False, True, True])
+_connective("And", np.logical_and, "x and y are both true", [True, False, False, False])
+_connective("Or", np.logical_or, "x or y is true", [True, True, True, False])
+_connective("Xor", np.logical_xor, "exactly one of x and y is true", [False, True, True, False])
+
+
+@op(
+    name="Not",
+    outputs={"out": "bool, in the shape of x."},
+    rule=lambda x: x,
+    examples=[Example("flip a mask", {"x": [True, False]}, {"out": [False, True]})],
+)
+def negate(x: Annotated[Array, Input("The mask to flip.", BOOL)]) -> Array:
+    """Turn true into false, and false into true."""
+    return np.asarray(~x)
+
+
+def _where_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
+    return Spec(x.dtype, broadcast(broadcast(condition.shape, x.shape, "inputs.x"), y.shape, "inputs.y"))
+
+
+@op(
+    outputs={"out": "The dtype of x, in the broadcast shape."},
+    rule=_where_rule,
+    examples=[Example("fall back to 0", {"condition": [True, False], "x": [7, 8], "y": 0}, {"out": [7, 0]})],
+)
+def where(
+    condition: Annotated[Array, Input("Which side to take.", BOOL)],
+    x: Annotated[Array, Input("Taken where the condition is true.", same="T")],
+    y: Annotated[Array, Input("Taken elsewhere.", same="T")],
+) -> Array:
+    """Choose between x and y, element by element."""
+    return np.where(condition, x, y)
+
+
+@op(
+    outputs={"out": "bool, shape [1]."},
+    rule=lambda x: Spec("bool", (1,)),
+    examples=[
+        Example("no elements", {"x": []}, {"out": [True]}),
+        Example("a scalar has one element", {"x": 0}, {"out": [False]}),
+    ],
+)
+def is_empty(x: Annotated[Value, Input("Any value.", kinds=("tensor", "map", "index"), sampled=True)]) -> Array:
+    """Test whether a tensor has no elements, or a map or index no keys."""
+    return np.array([spec_of(x).size == 0])
+
+
+@op(
+    outputs={"out": "The dtype `to`, in the shape of x."},
+    rule=lambda x, *, to, overflow: Spec(to, x.shape),
+    examples=[
+        Example("drop fractions", {"x": [1.9, -1.9]}, {"out": [1, -1]}, args={"to": "int32"}),
+        Example("wrap on request", {"x": [300]}, {"out": [44]}, args={"to": "uint8", "overflow": "wrap"}),
+        Example("out of range", {"x": [300]}, args={"to": "uint8"}, fails="uint8 cannot hold 300"),
+    ],
+)
+def cast(
+    x: Annotated[Array, Input("The values to convert.", _CASTABLE)],
+    *,
+    to: Annotated[str, DTypeName("The dtype to convert to.", _CASTABLE)],
+    overflow: Annotated[str, Choice("What to do with an integer that does not fit.", ("error", "wrap"))] = "error",
+) -> Array:
+    """Convert among bool and the numeric dtypes.
+
+    Floats lose their fraction on the way to integers, conversion to a float rounds to the nearest,
+    and bool means "not zero". A value outside the target's range is refused; only integers can wrap.
+    """
+    return convert(x, to, "inputs.x", wrap=overflow == "wrap")

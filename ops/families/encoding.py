@@ -1,0 +1,162 @@
+"""Turn values into bucket numbers, with no vocabulary to keep."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise, repeat
+from typing import Annotated, Any
+
+import numpy as np
+import xxhash
+
+from ops.arguments import Argument, Integer
+from ops.declaration import Example, Input, typed
+from ops.dtypes import BOUNDS, IDS, NUMBERS, Array
+from ops.errors import Invalid, quote
+from ops.intrinsics import multiply_high
+from ops.jit import Buffer, Ids, IdsOut, IntsOut, kernel
+from ops.operator import op
+from ops.scalars import read_scalar
+from ops.strings import in_batches
+from ops.values import Spec
+
+_BLOCK = 256
+_MAX_BOUNDARIES = 1 << 20
+
+Ordered = Annotated[Array, Buffer(("float32", "float64", "int64"))]
+
+
+@dataclass(frozen=True)
+class Boundaries(Argument):
+    def read(self, written: object) -> tuple[float, ...]:
+        if not isinstance(written, list) or len(written) > _MAX_BOUNDARIES:
+            raise Invalid(f"An array of at most {_MAX_BOUNDARIES} numbers is needed; got {quote(written)}.")
+        # Integers stay exact, for int64 data.
+        rounded = [float(read_scalar(number, "float64")) for number in written]
+        numbers = tuple(exact if type(exact) is int else near for exact, near in zip(written, rounded, strict=True))
+        for previous, boundary in pairwise((-math.inf, *numbers)):
+            if not previous <= boundary:
+                raise Invalid(f"Boundaries must not be NaN or decrease; got {quote(boundary)} after {quote(previous)}.")
+        return numbers
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "array", "items": {"type": "number", "format": "double"}}
+
+
+@op(
+    outputs={"out": "int32, in the shape of data."},
+    rule=lambda data, *, boundaries: Spec("int32", data.shape),
+    examples=[
+        Example(
+            "on and between boundaries", {"data": [0.5, 1, 1.5, 9]}, {"out": [0, 0, 1, 2]}, args={"boundaries": [1, 2]}
+        ),
+        Example("out of order", {"data": [1]}, args={"boundaries": [2, 1]}, fails="decrease"),
+    ],
+)
+def bucketize(
+    data: Annotated[Array, Input("Any shape.", NUMBERS)],
+    *,
+    boundaries: Annotated[tuple[float, ...], Boundaries("Numbers that may repeat but not decrease.")] = (),
+) -> Array:
+    """Count the boundaries strictly below each value.
+
+    A value on a boundary takes the lower bucket, and NaN gives 0. For float32 data, the boundaries
+    are rounded to float32 first.
+    """
+    below_all = 0
+    if data.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            edges = np.array(boundaries, np.float32 if data.dtype == np.float32 else np.float64)
+    else:
+        # An integer is above a boundary just when it is above the boundary's floor.
+        low, high = BOUNDS["int64"]
+        below_all = sum(boundary < low for boundary in boundaries)
+        edges = np.array([math.floor(min(boundary, high)) for boundary in boundaries[below_all:]], np.int64)
+    buckets = np.zeros(data.shape, np.int32)
+    if len(edges):
+        _count_below(data.ravel().astype(edges.dtype, copy=False), edges, buckets.ravel())
+    if below_all:
+        buckets += below_all
+    return buckets
+
+
+@kernel
+def _count_below(values: Ordered, edges: Ordered, counts: IntsOut) -> None:
+    # A block of binary searches advances in step, with no branch on the data.
+    for start in range(0, len(values), _BLOCK):
+        block = range(np.uint64(start), np.uint64(min(start + _BLOCK, len(values))))
+        span = len(edges)
+        while span > 1:
+            half = span // 2
+            for i in block:
+                counts[i] += half * (edges[np.uint64(counts[i] + half - 1)] < values[i])
+            span -= half
+        for i in block:
+            counts[i] += edges[np.uint64(counts[i])] < values[i]
+
+
+def _index_hash_rule(indices: Spec, *, seed: int, modulo: int) -> Spec:
+    highest = BOUNDS[indices.dtype][1]
+    if modulo > highest:
+        raise Invalid(f"modulo must be at most {highest} for {indices.dtype} ids; got {modulo}.", "args.modulo")
+    return indices
+
+
+@op(
+    outputs={"hashed": "The dtype and shape of indices, from 0 to modulo - 1."},
+    rule=_index_hash_rule,
+    # 1 is the bytes 1, 0, 0, 0, so it hashes to 65537^3 modulo 2^32, which is 196609.
+    examples=[Example("int32 ids", {"indices": typed("int32", [0, 1])}, {"hashed": [0, 609]}, args={"modulo": 1000})],
+)
+def index_hash(
+    indices: Annotated[Array, Input("Ids, in any shape.", IDS)],
+    *,
+    seed: Annotated[int, Integer("Chooses the hash function.")] = 0,
+    modulo: Annotated[int, Integer("The number of buckets.", low=1)],
+) -> Array:
+    """Hash ids into buckets, bit for bit as Caffe2 does.
+
+    The same id hashes differently as int32 and as int64, and untyped ids are int64.
+    """
+    hashed = np.empty_like(indices)
+    _hash_ids(indices.ravel(), seed, modulo, hashed.ravel())
+    return hashed
+
+
+@kernel
+def _hash_ids(ids: Ids, seed: int, modulo: int, hashed: IdsOut) -> None:
+    # The first loop vectorises. Storing its result wraps it to the width of the ids.
+    for i in range(len(ids)):
+        state = np.uint64(seed) * np.uint64(0xDEADBEEF)
+        for byte in range(ids.itemsize):
+            state = state * np.uint64(65537) + np.uint64(np.int64(np.int8(ids[i] >> (8 * byte))))
+        hashed[i] = state
+    # A multiplication by the reciprocal stands for the division, and falls short by at most one.
+    divisor = np.uint64(modulo)
+    reciprocal = np.uint64(0xFFFFFFFFFFFFFFFF) // divisor
+    for i in range(len(ids)):
+        sign = np.int64(hashed[i]) >> 63
+        magnitude = np.uint64(hashed[i] ^ sign)
+        remainder = magnitude - multiply_high(magnitude, reciprocal) * divisor
+        remainder = min(remainder, remainder - divisor)
+        hashed[i] = (np.int64(remainder) ^ sign) + (modulo & sign)
+
+
+@op(
+    outputs={"hashed": "int64, in the shape of x, from 0 to modulo - 1."},
+    rule=lambda x, *, modulo, seed: Spec("int64", x.shape),
+    # XXH64 of "" is 17241709254077376921, and of "a" 15154266338359012955.
+    examples=[Example("two strings", {"x": ["", "a"]}, {"hashed": [921, 955]}, args={"modulo": 1000})],
+)
+def string_hash(
+    x: Annotated[Array, Input("Strings, in any shape.", ("string",))],
+    *,
+    modulo: Annotated[int, Integer("The number of buckets.", low=1)],
+    seed: Annotated[int, Integer("The XXH64 seed.", low=0, high=2**64 - 1)] = 0,
+) -> Array:
+    """Hash strings into buckets: the unsigned XXH64 of their UTF-8 bytes, modulo `modulo`."""
+    hashed = np.empty(x.size, np.uint64)
+    for span, batch in in_batches(x.ravel()):
+        digests = map(xxhash.xxh64_intdigest, map(str.encode, batch), repeat(seed))
+        hashed[span] = np.fromiter(digests, np.uint64, len(batch))
+    hashed %= np.uint64(modulo)
+    return hashed.view(np.int64).reshape(x.shape)

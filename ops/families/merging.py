@@ -1,0 +1,127 @@
+"""Set operations on id lists, row by row."""
+
+from typing import Annotated
+
+import numpy as np
+
+from ops.arguments import Choice
+from ops.declaration import Example, Input, lengths_of
+from ops.dtypes import IDS, Array
+from ops.jit import Ids, IdsOut, Longs, LongsOut, kernel
+from ops.operator import op
+from ops.rowsets import is_in_row, keep_first_in_rows
+from ops.rowsort import sort_unique_rows
+from ops.segments import offsets_of
+from ops.tables import Index
+from ops.values import Spec, common_extent
+
+_SAME_BATCH = "Every list must have the same number of rows"
+_HISTORIES = {"values_0": {"rows": [[5, 1], [9]]}, "values_1": {"rows": [[5], [2]]}}
+
+
+def _merge_rule(lengths: list[Spec], values: list[Spec], *, order: str) -> tuple[Spec, Spec]:
+    batch = None
+    for number, spec in enumerate(lengths):
+        batch = common_extent(batch, spec.shape[0], _SAME_BATCH, f"inputs.lengths_{number}")
+    return Spec("int32", (batch,)), Spec(values[0].dtype, (None,))
+
+
+@op(
+    outputs={"merged_lengths": "int32, one for each row.", "merged_values": "The rows' unions, end to end."},
+    rule=_merge_rule,
+    examples=[
+        Example(
+            "two lists",
+            {"lengths_0": [2, 1], "values_0": [5, 1, 9], "lengths_1": [1, 1], "values_1": [5, 2]},
+            {"merged_lengths": [2, 2], "merged_values": [1, 5, 2, 9]},
+        ),
+        Example("as rows, newest last", _HISTORIES, {"merged_values": [1, 5, 9, 2]}, args={"order": "last_seen"}),
+        Example("lengths that do not add up", {"lengths_0": [1], "values_0": [5, 1]}, fails="must add up to 2"),
+    ],
+)
+def merge_id_lists(
+    lengths: Annotated[list[Array], lengths_of("values")],
+    values: Annotated[list[Array], Input("The ids of all rows, end to end.", IDS, rank=1, same="T")],
+    *,
+    order: Annotated[str, Choice("The order within a row.", ("ascending", "first_seen", "last_seen"))] = "ascending",
+) -> tuple[Array, Array]:
+    """Give each row's union over one or more id lists, without repeats.
+
+    List 0 is read first. "first_seen" keeps each id where it first appears and "last_seen" where
+    it last does, so that a merged history can be cut to its newest ids.
+    """
+    joined, offsets = _join_rows(lengths, values)
+    if order == "ascending":
+        return sort_unique_rows(joined, offsets)
+    if order == "first_seen":
+        return keep_first_in_rows(joined, offsets)
+    merged_lengths, merged = keep_first_in_rows(joined[::-1].copy(), offsets[-1] - offsets[::-1])
+    return merged_lengths[::-1].copy(), merged[::-1].copy()
+
+
+def _join_rows(lengths: list[Array], values: list[Array]) -> tuple[Array, Array]:
+    """Put row 0 of every list first, then row 1 of every list, and so on."""
+    counts = np.array(lengths, np.int64)
+    offsets = offsets_of(counts.sum(axis=0))
+    joined = np.empty(offsets[-1], values[0].dtype)
+    cursors = offsets[:-1].copy()
+    for list_counts, list_values in zip(counts, values, strict=True):
+        _append_to_rows(joined, cursors, list_values, list_counts)
+    return joined, offsets
+
+
+@kernel
+def _append_to_rows(joined: IdsOut, cursors: LongsOut, values: Ids, counts: Longs) -> None:
+    start = np.uint64(0)
+    for row in range(len(counts)):
+        to, count = np.uint64(cursors[row]), np.uint64(counts[row])
+        for i in range(count):
+            joined[to + i] = values[start + i]
+        cursors[row] += counts[row]
+        start += count
+
+
+def _is_in_rule(lengths: Spec, values: Spec, other_lengths: Spec, other_values: Spec) -> Spec:
+    common_extent(lengths.shape[0], other_lengths.shape[0], _SAME_BATCH, "inputs.other_lengths")
+    return Spec("bool", values.shape)
+
+
+@op(
+    outputs={"mask": "bool, one for each value."},
+    rule=_is_in_rule,
+    examples=[
+        Example(
+            "what each user has seen",
+            {"lengths": [2, 1], "values": [5, 1, 9], "other_lengths": [2, 1], "other_values": [9, 5, 2]},
+            {"mask": [True, False, False]},
+        )
+    ],
+)
+def lengths_is_in(
+    lengths: Annotated[Array, lengths_of("values")],
+    values: Annotated[Array, Input("The values to test.", rank=1, same="T")],
+    other_lengths: Annotated[Array, lengths_of("other_values")],
+    other_values: Annotated[Array, Input("The values to look among.", rank=1, same="T")],
+) -> Array:
+    """Test whether each value is in the same row of another list.
+
+    Floats compare as in Equal: NaN is never found, and -0 equals 0.
+    """
+    codes, other_codes = _as_ids(values, other_values)
+    mask = is_in_row(codes, offsets_of(lengths), other_codes, offsets_of(other_lengths))
+    if values.dtype.kind == "f":
+        mask &= values == values
+    return mask
+
+
+def _as_ids(values: Array, others: Array) -> tuple[Array, Array]:
+    """Integers that are equal just where the values are."""
+    if values.dtype.hasobject:
+        vocabulary = Index("string")
+        other_ids = vocabulary.extend(others)
+        return vocabulary.find(values), other_ids
+    if values.dtype.kind == "f":
+        # Adding 0 turns -0 into 0.
+        return np.add(values, 0, dtype=np.float64).view(np.int64), np.add(others, 0, dtype=np.float64).view(np.int64)
+    width = np.promote_types(values.dtype, np.int32)
+    return values.astype(width, copy=False), others.astype(width, copy=False)

@@ -1,0 +1,118 @@
+"""Between ragged lists and the padded batches that models take."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from ops.arguments import Argument, Choice, Flag, Integer
+from ops.declaration import Example, Input, Output, lengths_of
+from ops.dtypes import FLOATS, INT32_MAX, NAME_OF, Array
+from ops.errors import Invalid
+from ops.jit import FlagsOut, Longs, kernel
+from ops.operator import op
+from ops.scalars import Scalar, read_scalar
+from ops.segments import copy_runs, join_runs, offsets_of
+from ops.values import Spec, common_extent
+
+
+def _padding(dtype: str, pad_minf: bool, pad_value: Scalar | None) -> Scalar:
+    if pad_value is None:
+        return "" if dtype == "string" else -np.inf if pad_minf and dtype in FLOATS else 0
+    if pad_minf:
+        raise Invalid("Give pad_value or pad_minf, not both.", "args.pad_value")
+    return read_scalar(pad_value, dtype, "args.pad_value")
+
+
+def _pack_rule(lengths: Spec, data: Spec, *, max_length: int, **args: Any) -> tuple[Spec, Spec | None]:
+    _padding(data.dtype, args["pad_minf"], args["pad_value"])
+    batch = (lengths.shape[0], max_length if max_length >= 0 else None)
+    return Spec(data.dtype, (*batch, *data.shape[1:])), Spec("bool", batch) if args["return_presence_mask"] else None
+
+
+def _width(lengths: Array, data: Array, *, max_length: int, **_: Any) -> int:
+    return max_length if max_length >= 0 else int(lengths.max(initial=0))
+
+
+@op(
+    outputs={
+        "packed": "The dtype of data, shape [rows, width, ...].",
+        "presence_mask": Output("bool [rows, width], true at real items.", only_if="return_presence_mask"),
+    },
+    rule=_pack_rule,
+    extent=_width,
+    examples=[
+        Example(
+            "with a mask",
+            {"lengths": [2, 1], "data": [1, 2, 3]},
+            {"packed": [[1, 2], [3, 0]], "presence_mask": [[True, True], [True, False]]},
+            args={"return_presence_mask": True},
+        ),
+        Example(
+            "padded on the left",
+            {"data": {"rows": [[1, 2, 3], [4]]}},
+            {"packed": [[1, 2], [-1, 4]]},
+            args={"max_length": 2, "pad_value": -1, "pad_side": "left"},
+        ),
+    ],
+)
+def pack_segments(
+    lengths: Annotated[Array, lengths_of("data")],
+    data: Annotated[Array, Input("The items of all rows, along the first axis.", min_rank=1)],
+    *,
+    max_length: Annotated[int, Integer("The width; -1 for that of the longest row.", low=-1)] = -1,
+    pad_minf: Annotated[bool, Flag("Whether to pad floats with -Infinity.")] = False,
+    return_presence_mask: Annotated[bool, Flag("Whether to make presence_mask.")] = False,
+    pad_value: Annotated[Scalar | None, Argument('What to pad with, in place of 0 or "".')] = None,
+    pad_side: Annotated[str, Choice("Where the padding goes.", ("right", "left"))] = "right",
+) -> tuple[Array, Array | None]:
+    """Pad the rows of a list to one width.
+
+    A row longer than max_length loses its tail, whichever side is padded. To keep its newest
+    items, use LengthsTruncate first.
+    """
+    rows, width = len(lengths), _width(lengths, data, max_length=max_length)
+    counts = np.minimum(lengths, min(width, INT32_MAX), dtype=np.int64)
+    starts = np.arange(rows) * width
+    if pad_side == "left":
+        starts += width - counts
+    packed = np.empty((rows * width, *data.shape[1:]), data.dtype)
+    packed.fill(_padding(NAME_OF[data.dtype], pad_minf, pad_value))
+    copy_runs(packed, starts, data, offsets_of(lengths)[:-1], counts)
+    mask = None
+    if return_presence_mask:
+        mask = np.zeros((rows, width), bool)
+        _mark_runs(mask.ravel(), starts, counts)
+    return packed.reshape(rows, width, *data.shape[1:]), mask
+
+
+@kernel
+def _mark_runs(mask: FlagsOut, starts: Longs, counts: Longs) -> None:
+    for row in range(len(counts)):
+        for i in range(np.uint64(starts[row]), np.uint64(starts[row] + counts[row])):
+            mask[i] = True
+
+
+def _unpack_rule(lengths: Spec, packed: Spec) -> Spec:
+    common_extent(packed.shape[0], lengths.shape[0], "There must be a length for each row of packed", "inputs.lengths")
+    return Spec(packed.dtype, (None, *packed.shape[2:]))
+
+
+@op(
+    outputs={"data": "The real items of all rows, end to end."},
+    rule=_unpack_rule,
+    examples=[
+        Example("drop the padding", {"lengths": [2, 1], "packed": [[1, 2], [3, 0]]}, {"data": [1, 2, 3]}),
+        Example("a row too long", {"lengths": [3], "packed": [[1, 2]]}, fails="at most 2"),
+    ],
+)
+def unpack_segments(
+    lengths: Annotated[Array, lengths_of(doc="How many real items each row of packed starts with.")],
+    packed: Annotated[Array, Input("Shape [rows, width, ...], padded on the right.", min_rank=2)],
+) -> Array:
+    """Turn a padded batch back into a list."""
+    rows, width, *item_shape = packed.shape
+    if rows and lengths.max() > width:
+        row = int(lengths.argmax())
+        detail = f"A length must be at most {width}, the width of packed; got {lengths[row]}."
+        raise Invalid(detail, f"inputs.lengths[{row}]", code="out_of_range")
+    return join_runs(packed.reshape(rows * width, *item_shape), np.arange(rows) * width, lengths)

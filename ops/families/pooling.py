@@ -1,0 +1,155 @@
+"""One vector for each row of a list. An empty row gives 0.
+
+Integer sums are int64 and refuse to overflow, and integer means are float64. Sums and means of
+float16 are float32. A stored embedding table is read in place.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from ops.casting import convert
+from ops.declaration import Example, Input, lengths_of, typed
+from ops.dtypes import BOOL, FLOATS, IDS, NAME_OF, NUMBERS, Array
+from ops.errors import Invalid
+from ops.operator import op
+from ops.reduction import reduce_rows
+from ops.segments import offsets_of
+from ops.values import Spec, common_extent
+
+_POOLED = NUMBERS + BOOL
+_OUT = {"out": "Shape [rows, ...]."}
+_LIST = {"data": [1, 3, 8], "lengths": [2, 0, 1]}
+_BAGS = {"data": typed("float32", [[1, 2], [3, 4], [5, 6]]), "indices": [0, 2, 1], "lengths": [2, 1]}
+
+Items = Annotated[Array, Input("The items of all rows, along the first axis.", _POOLED, min_rank=1)]
+Lengths = Annotated[Array, lengths_of("data")]
+Table = Annotated[Array, Input("The embedding table, best as a stored blob.", _POOLED, min_rank=1, sampled=True)]
+Indices = Annotated[Array, Input("The table rows that each list row names.", IDS, rank=1, picks="data")]
+BagLengths = Annotated[Array, lengths_of("indices")]
+
+
+def _sum_dtype(dtype: str, weights: str = "int64") -> str:
+    if dtype in FLOATS:
+        return "float64" if dtype == "float64" else "float32"
+    return "float64" if weights in FLOATS else "int64"
+
+
+def _mean_dtype(dtype: str) -> str:
+    return _sum_dtype(dtype, "float64")
+
+
+def _pooled(dtype: str, data: Spec, lengths: Spec) -> Spec:
+    return Spec(dtype, (lengths.shape[0], *data.shape[1:]))
+
+
+def _integer_sum(data: Array, indices: Array | None, weights: Array | None, offsets: Array) -> tuple[Array, Array]:
+    """The sums modulo 2^64, and the multiple of 2^64 that each has lost."""
+    wrapped = reduce_rows(data, indices, weights, offsets, "int64")
+    if data.dtype != np.int64 and weights is None:
+        return wrapped, np.zeros(())
+    rough = reduce_rows(data, indices, weights, offsets, "float64")
+    return wrapped, np.round((rough - wrapped) / 2.0**64)
+
+
+def _sum(data: Array, indices: Array | None, lengths: Array, weights: Array | None = None) -> Array:
+    dtype = _sum_dtype(NAME_OF[data.dtype], "int64" if weights is None else NAME_OF[weights.dtype])
+    if dtype != "int64":
+        return reduce_rows(data, indices, weights, offsets_of(lengths), dtype)
+    sums, lost = _integer_sum(data, indices, weights, offsets_of(lengths))
+    if lost.any():
+        raise Invalid(f"The sum of row {lost.nonzero()[0][0]} does not fit int64.", "inputs.data", code="out_of_range")
+    return sums
+
+
+def _mean(data: Array, indices: Array | None, lengths: Array) -> Array:
+    counts = np.maximum(lengths, 1).reshape(-1, *[1] * (data.ndim - 1))
+    if data.dtype.kind != "f":
+        wrapped, lost = _integer_sum(data, indices, None, offsets_of(lengths))
+        return np.asarray((wrapped + lost * 2.0**64) / counts)
+    sums = _sum(data, indices, lengths)
+    # Caffe2 multiplies by the reciprocal, which can differ from a division in the last bit.
+    sums *= 1 / counts.astype(sums.dtype)
+    return sums
+
+
+@op(
+    outputs=_OUT,
+    rule=lambda data, lengths: _pooled(_sum_dtype(data.dtype), data, lengths),
+    examples=[
+        Example("with an empty row", _LIST, {"out": [4, 0, 8]}),
+        Example("overflow", {"data": [2**62, 2**62], "lengths": [2]}, fails="does not fit int64"),
+    ],
+)
+def lengths_sum(data: Items, lengths: Lengths) -> Array:
+    """Add up the items of each row."""
+    return _sum(data, None, lengths)
+
+
+@op(
+    outputs=_OUT,
+    rule=lambda data, lengths: _pooled(_mean_dtype(data.dtype), data, lengths),
+    examples=[Example("with an empty row", _LIST, {"out": [2.0, 0.0, 8.0]})],
+)
+def lengths_mean(data: Items, lengths: Lengths) -> Array:
+    """Average the items of each row."""
+    return _mean(data, None, lengths)
+
+
+@op(
+    outputs={"out": "The dtype of data, shape [rows, ...]."},
+    rule=lambda data, lengths: _pooled(data.dtype, data, lengths),
+    examples=[Example("with an empty row", _LIST, {"out": [3, 0, 8]})],
+)
+def lengths_max(data: Items, lengths: Lengths) -> Array:
+    """Take the greatest item of each row. Any NaN makes the result NaN."""
+    maxima = reduce_rows(data, None, None, offsets_of(lengths), _sum_dtype(NAME_OF[data.dtype]), maximum=True)
+    return maxima.astype(data.dtype, copy=False)
+
+
+@op(
+    outputs=_OUT,
+    rule=lambda data, indices, lengths: _pooled(_sum_dtype(data.dtype), data, lengths),
+    examples=[
+        Example("two bags", _BAGS, {"out": [[6.0, 8.0], [3.0, 4.0]]}),
+        Example("an unknown id", {**_BAGS, "indices": [0, -1, 1]}, fails="got -1"),
+    ],
+)
+def sparse_lengths_sum(data: Table, indices: Indices, lengths: BagLengths) -> Array:
+    """Add up the table rows that each list row names."""
+    return _sum(data, indices, lengths)
+
+
+@op(
+    outputs=_OUT,
+    rule=lambda data, indices, lengths: _pooled(_mean_dtype(data.dtype), data, lengths),
+    examples=[Example("two bags", _BAGS, {"out": [[3.0, 4.0], [3.0, 4.0]]})],
+)
+def sparse_lengths_mean(data: Table, indices: Indices, lengths: BagLengths) -> Array:
+    """Average the table rows that each list row names."""
+    return _mean(data, indices, lengths)
+
+
+def _weighted_rule(data: Spec, weights: Spec, indices: Spec, lengths: Spec) -> Spec:
+    common_extent(indices.shape[0], weights.shape[0], "There must be one weight for each index", "inputs.weights")
+    return _pooled(_sum_dtype(data.dtype, weights.dtype), data, lengths)
+
+
+@op(
+    outputs=_OUT,
+    rule=_weighted_rule,
+    examples=[Example("two bags", {**_BAGS, "weights": [1, 0.5, 2]}, {"out": [[3.5, 5.0], [6.0, 8.0]]})],
+)
+def sparse_lengths_weighted_sum(
+    data: Table,
+    weights: Annotated[Array, Input("One for each index.", NUMBERS, rank=1)],
+    indices: Indices,
+    lengths: Annotated[Array, lengths_of("indices", "weights")],
+) -> Array:
+    """Add up the table rows that each list row names, each scaled by its weight.
+
+    Weights are rounded to the dtype of the sum. An integer table with float weights gives float64.
+    """
+    if weights.dtype == np.float64 and _sum_dtype(NAME_OF[data.dtype]) == "float32":
+        weights = convert(weights, "float32", "inputs.weights")
+    return _sum(data, indices, lengths, weights)

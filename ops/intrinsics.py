@@ -1,0 +1,107 @@
+"""Machine operations that numba has no name for, as portable LLVM. For use in kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic as numba_intrinsic
+
+LANES = 8
+
+intrinsic: Callable[[Callable[..., Any]], Any] = numba_intrinsic
+_BYTE, _INT, _LONG, _WIDE = (ir.IntType(bits) for bits in (8, 32, 64, 128))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any, points_at: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [position]), points_at.as_pointer())
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Start loading the element at a flat position. Harmless out of bounds."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, array, args[0], args[1], _BYTE)
+        function_type = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT(0), _INT(3), _INT(1)])
+
+    return types.void(array, types.int64), emit
+
+
+@intrinsic
+def multiply_high(_: Any, left: Any, right: Any) -> Any:
+    """The upper half of an unsigned 128-bit product."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        product = builder.mul(builder.zext(args[0], _WIDE), builder.zext(args[1], _WIDE))
+        return builder.trunc(builder.lshr(product, _WIDE(64)), _LONG)
+
+    return types.uint64(types.uint64, types.uint64), emit
+
+
+@intrinsic
+def leading_zeros(_: Any, word: Any) -> Any:
+    return types.uint64(types.uint64), lambda _, builder, __, args: builder.ctlz(args[0], cgutils.false_bit)
+
+
+@intrinsic
+def trailing_zeros(_: Any, word: Any) -> Any:
+    return types.uint64(types.uint64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.false_bit)
+
+
+@intrinsic
+def load_word(_: Any, array: Any, position: Any) -> Any:
+    """Eight bytes from any position, aligned or not."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args[0], args[1], _LONG), align=1)
+
+    return types.uint64(array, types.int64), emit
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        into = _address(context, builder, target, args[0], args[1], _BYTE)
+        out_of = _address(context, builder, source, args[2], args[3], _BYTE)
+        cgutils.raw_memcpy(builder, into, out_of, args[4], 1)
+
+    return types.void(target, types.int64, source, types.int64, types.int64), emit
+
+
+@intrinsic
+def order_lanes(_: Any, array: Any, first: Any, second: Any) -> Any:
+    """Of the LANES integers at each position, leave the smaller at `first`, lane by lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector = ir.VectorType(context.get_data_type(array.dtype), LANES)
+        low, high = (_address(context, builder, array, args[0], position, vector) for position in args[1:])
+        left, right = builder.load(low, align=1), builder.load(high, align=1)
+        ordered = builder.icmp_signed("<", left, right)
+        builder.store(builder.select(ordered, left, right), low, align=1)
+        builder.store(builder.select(ordered, right, left), high, align=1)
+
+    return types.void(array, types.int64, types.int64), emit
+
+
+@intrinsic
+def widen(_: Any, element: Any) -> Any:
+    """Read a uint16 as the bits of a float16, giving float32. Other types pass through."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # By hand, since LLVM's own conversion needs a runtime library on some processors.
+        bits, single = builder.zext(args[0], _INT), ir.FloatType()
+        magnitude = builder.shl(builder.and_(bits, _INT(0x7FFF)), _INT(13))
+        # Scaling by 2^112 moves the exponent's bias, and normalises subnormals on the way.
+        scaled = builder.bitcast(builder.fmul(builder.bitcast(magnitude, single), single(2.0**112)), _INT)
+        non_finite = builder.select(builder.icmp_signed(">=", magnitude, _INT(0x7C00 << 13)), _INT(0xFF << 23), _INT(0))
+        sign = builder.shl(builder.and_(bits, _INT(0x8000)), _INT(16))
+        return builder.bitcast(builder.or_(builder.or_(scaled, non_finite), sign), single)
+
+    if element == types.uint16:
+        return types.float32(element), emit
+    return element(element), lambda _, __, ___, args: args[0]

@@ -1,0 +1,73 @@
+"""Compiled kernels. A kernel's annotations list the types that it is compiled for."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, cast, get_args
+
+import numba
+import numpy as np
+
+from ops.dtypes import IDS, Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A contiguous array. Parameters that list several dtypes vary together, in step."""
+
+    dtypes: tuple[str, ...]
+    writable: bool = False
+    rank: int = 1
+
+    def numba_type(self, variant: int) -> Any:
+        element = numba.from_dtype(np.dtype(self.dtypes[variant % len(self.dtypes)]))
+        return numba.types.Array(element, self.rank, "C", readonly=not self.writable)
+
+
+Ids = Annotated[Array, Buffer(IDS)]
+IdsOut = Annotated[Array, Buffer(IDS, writable=True)]
+Longs = Annotated[Array, Buffer(("int64",))]
+LongsOut = Annotated[Array, Buffer(("int64",), writable=True)]
+IntsOut = Annotated[Array, Buffer(("int32",), writable=True)]
+Bytes = Annotated[Array, Buffer(("uint8",))]
+BytesOut = Annotated[Array, Buffer(("uint8",), writable=True)]
+FlagsOut = Annotated[Array, Buffer(("bool",), writable=True)]
+
+_SCALARS = {int: numba.int64, bool: numba.boolean}
+_kernels: list[Any] = []
+
+
+def kernel(function: Function) -> Function:
+    """Compile a serial loop that releases the GIL. It checks no bounds: validate first."""
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    _kernels.append(dispatcher)
+    return cast(Function, dispatcher)
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    return cast(Function, numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True)(function))
+
+
+def _signatures(function: Callable[..., Any]) -> list[tuple[Any, ...]]:
+    parameters = [
+        _SCALARS.get(parameter.annotation) or get_args(parameter.annotation)[1]
+        for parameter in inspect.signature(function).parameters.values()
+    ]
+    variants = max(len(parameter.dtypes) for parameter in parameters if isinstance(parameter, Buffer))
+    return [
+        tuple(parameter.numba_type(variant) if isinstance(parameter, Buffer) else parameter for parameter in parameters)
+        for variant in range(variants)
+    ]
+
+
+def warm_kernels() -> None:
+    """Compile or load every kernel imported so far, and forbid compiling any later."""
+    while _kernels:
+        dispatcher = _kernels.pop()
+        dispatcher.enable_caching()
+        for signature in _signatures(dispatcher.py_func):
+            dispatcher.compile(signature)
+        dispatcher.disable_compile()

@@ -1,0 +1,185 @@
+"""The one key table under maps and indices: dense columns in insertion order."""
+
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ops.dtypes import NUMPY, Array
+from ops.slots import IntegerSlots, Slots, StringSlots
+from ops.strings import array_bytes
+
+# With two 4-byte slots a key, this growth keeps an int64 pair within 32 bytes.
+_GROWTH = 1.3
+_HEADROOM = 1.05
+_MIN_CAPACITY = 8
+
+
+class Change(NamedTuple):
+    """A step that `replay` repeats exactly: a method's name, and its arrays."""
+
+    action: str
+    arrays: tuple[Array, ...]
+
+
+class SealedError(Exception):
+    """A change was asked of a table that other requests may be reading."""
+
+
+class KeyTable:
+    """Column 0 holds distinct keys. Every change can be replayed elsewhere, or undone here."""
+
+    def __init__(self, *dtypes: str) -> None:
+        self.key_dtype = dtypes[0]
+        self.size = 0
+        self.sealed = False
+        self.content_bytes = 0
+        self._columns = [np.empty(0, NUMPY[dtype]) for dtype in dtypes]
+        self._slots: Slots = StringSlots() if self.key_dtype == "string" else IntegerSlots()
+        self._lent: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+        self._changes: list[Change] | None = None
+        self._undo: list[Callable[[], object]] = []
+
+    @property
+    def memory_bytes(self) -> int:
+        spare = len(self._columns[0]) - self.size
+        return self.content_bytes + self._slots.nbytes + sum(spare * column.itemsize for column in self._columns)
+
+    def find(self, keys: Array) -> Array:
+        """Give the position of each key in a flat array, or -1."""
+        return self._slots.find(self._columns[0], keys)
+
+    def export(self) -> tuple[Array, ...]:
+        """Lend the columns without a copy. A later change copies them if they are still in use."""
+        # Views of an as_strided array keep it alive, which views of a plain slice would not.
+        views = tuple(as_strided(column[: self.size], writeable=False) for column in self._columns)
+        self._lent.update({id(view): view for view in views})
+        return views
+
+    def begin(self) -> list[Change]:
+        """Open a sealed table. The list gathers its changes until `seal` or `roll_back`."""
+        self.sealed = False
+        self._changes = []
+        return self._changes
+
+    def seal(self) -> None:
+        self.sealed = True
+        self._changes = None
+        self._undo = []
+
+    def roll_back(self) -> None:
+        self._changes = None
+        for undo in reversed(self._undo):
+            undo()
+        self._trim()
+        self.seal()
+
+    def replay(self, change: Change) -> None:
+        getattr(self, change.action)(*change.arrays)
+
+    def reserve(self, size: int) -> None:
+        capacity = len(self._columns[0])
+        if size > capacity:
+            self._resize(max(int(size * _HEADROOM), int(capacity * _GROWTH)))
+
+    def _record(self, action: str, *arrays: Array) -> None:
+        self._require_open()
+        if self._changes is not None:
+            self._changes.append(Change(action, arrays))
+
+    def _record_rows(self, action: str, start: int) -> None:
+        """Record the rows from `start` on, which hold each appended key once."""
+        if self._changes is not None:
+            self._record(action, *(column[start : self.size].copy() for column in self._columns))
+
+    def _require_open(self) -> None:
+        if self.sealed:
+            raise SealedError
+
+    def _on_roll_back(self, undo: Callable[[], object]) -> None:
+        if self._changes is not None:
+            self._undo.append(undo)
+
+    def _append(self, keys: Array) -> Array:
+        """Add absent keys, which may repeat, and give their positions. Other columns stay unset."""
+        self._require_open()
+        before = self.size
+        self.reserve(before + len(keys))
+        positions, self.size = self._slots.insert(self._columns[0], before, keys)
+        self.content_bytes += self._bytes_from(before)
+        self._on_roll_back(lambda: self._truncate(before))
+        if self.size - before < len(keys):
+            self._trim()
+        return positions
+
+    def _append_rows(self, keys: Array, *others: Array) -> None:
+        """Add rows whose keys are absent and distinct."""
+        before = self.size
+        self._append(keys)
+        for column, values in zip(self._columns[1:], others, strict=True):
+            column[before : self.size] = values
+
+    def _overwrite(self, column: int, positions: Array, values: Array) -> None:
+        self._stop_lending()
+        if self._changes is not None:
+            previous = self._columns[column][positions]
+            self._on_roll_back(lambda: self._overwrite(column, positions, previous))
+        self._columns[column][positions] = values
+
+    def _remove(self, positions: Array) -> None:
+        """Remove sorted, distinct positions. The last rows fill the gaps, in their order."""
+        size = self.size - len(positions)
+        holes = positions[positions < size]
+        stays = np.ones(len(positions), bool)
+        stays[positions[len(holes) :] - size] = False
+        self._swap(holes, np.flatnonzero(stays) + size)
+        self._truncate(size)
+        self._trim()
+
+    def _swap(self, first: Array, second: Array) -> None:
+        self._stop_lending()
+        self._slots.swap(self._columns[0], first, second)
+        for column in self._columns:
+            column[first], column[second] = column[second], column[first]
+        self._on_roll_back(lambda: self._swap(first, second))
+
+    def _truncate(self, size: int) -> None:
+        self._stop_lending()
+        if self._changes is not None:
+            tail = [column[size : self.size].copy() for column in self._columns]
+            self._on_roll_back(lambda: self._append_rows(*tail))
+        self.content_bytes -= self._bytes_from(size)
+        self._slots.forget(self._columns[0], size, self.size)
+        if self.key_dtype == "string":
+            self._columns[0][size : self.size] = None
+        self.size = size
+
+    def _bytes_from(self, start: int) -> int:
+        return sum(array_bytes(column[start : self.size]) for column in self._columns)
+
+    def _stop_lending(self) -> None:
+        if self._lent:
+            self._columns = [column.copy() for column in self._columns]
+            self._lent.clear()
+
+    def _trim(self) -> None:
+        if len(self._columns[0]) > 2 * self.size + _MIN_CAPACITY:
+            self._resize(int(self.size * _HEADROOM))
+
+    def _resize(self, capacity: int) -> None:
+        for number, column in enumerate(self._columns):
+            self._columns[number] = np.empty(max(capacity, _MIN_CAPACITY), column.dtype)
+            self._columns[number][: self.size] = column[: self.size]
+        self._lent.clear()
+        self._slots.resize(self._columns[0], self.size)
+
+    def _take(self, column: int, positions: Array, absent: int | str) -> Array:
+        """Read a column by position, with `absent` where the position is -1."""
+        stored = self._columns[column]
+        if not self.size:
+            return np.full(len(positions), absent, stored.dtype)
+        values = stored.take(positions, mode="clip")
+        np.putmask(values, positions < 0, absent)
+        return values

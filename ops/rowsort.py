@@ -1,0 +1,115 @@
+"""Sort every row of a ragged batch and drop its repeats.
+
+Short rows are grouped by length and sorted LANES at a time by a sorting network, one row in each
+SIMD lane. A network has no branches, so its speed does not depend on the ids. Long rows go to
+numpy one by one.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from ops.dtypes import Array
+from ops.intrinsics import LANES, order_lanes
+from ops.jit import Buffer, IdsOut, IntsOut, Longs, kernel
+
+_WIDEST = 256
+_STEP = 4
+
+Comparators = Annotated[Array, Buffer(("uint16",))]
+
+
+def _batcher_network(width: int) -> Array:
+    """Pairs of positions to put in order, one after another (odd-even merge sort)."""
+    position = np.arange(width)
+    stages = []
+    for merged in (2**power for power in range(1, width.bit_length())):
+        half = gap = merged // 2
+        while gap:
+            starts = (position & gap == 0) if gap == half else (position & gap != 0)
+            low = position[starts & (position // merged == (position + gap) // merged)]
+            stages.append(np.stack([low, low + gap], axis=1))
+            gap //= 2
+    return np.concatenate(stages)
+
+
+def _networks() -> tuple[Array, Array]:
+    """A network for each multiple of _STEP, end to end, and where each starts."""
+    networks = []
+    full = {2**power: _batcher_network(2**power) for power in range(1, _WIDEST.bit_length())}
+    for width in range(0, _WIDEST + 1, _STEP):
+        network = full[min(size for size in full if size >= width)]
+        networks.append((network[network[:, 1] < width] * LANES).ravel())
+    return np.concatenate(networks).astype(np.uint16), np.cumsum([0, *map(len, networks)])
+
+
+_COMPARATORS, _NETWORK_STARTS = _networks()
+
+
+def sort_unique_rows(values: Array, offsets: Array) -> tuple[Array, Array]:
+    """Work in place on `values`; give the new lengths and the part of `values` that is left."""
+    if _sort_short_rows(values, offsets, _COMPARATORS, _NETWORK_STARTS, np.iinfo(values.dtype).max):
+        long_rows = np.flatnonzero(np.diff(offsets) > _WIDEST)
+        for start, stop in zip(offsets[long_rows].tolist(), offsets[long_rows + 1].tolist(), strict=True):
+            values[start:stop].sort()
+    lengths = np.empty(len(offsets) - 1, np.int32)
+    return lengths, values[: _drop_repeats(values, offsets, lengths)]
+
+
+@kernel
+def _sort_short_rows(values: IdsOut, offsets: Longs, comparators: Comparators, starts: Longs, padding: int) -> int:
+    """Count the rows that are too long."""
+    groups = _WIDEST // _STEP + 1
+    waiting = np.empty((groups, LANES), np.int64)
+    counts = np.zeros(groups, np.int64)
+    lanes = np.empty(_WIDEST * LANES, values.dtype)
+    rows = len(offsets) - 1
+    too_long = 0
+    # One turn for each row, then one for each group that is left partly filled.
+    for turn in range(rows + groups):
+        if turn < rows:
+            length = offsets[turn + 1] - offsets[turn]
+            too_long += length > _WIDEST
+            if not 1 < length <= _WIDEST:
+                continue
+            group = (length + _STEP - 1) // _STEP
+            waiting[group, counts[group]] = turn
+            counts[group] += 1
+            if counts[group] < LANES:
+                continue
+        else:
+            group = turn - rows
+            if not counts[group]:
+                continue
+        for i in range(group * _STEP * LANES):
+            lanes[i] = padding
+        for lane in range(counts[group]):
+            at = np.uint64(lane)
+            for i in range(np.uint64(offsets[waiting[group, lane]]), np.uint64(offsets[waiting[group, lane] + 1])):
+                lanes[at] = values[i]
+                at += np.uint64(LANES)
+        for i in range(np.uint64(starts[group]), np.uint64(starts[group + 1]), np.uint64(2)):
+            order_lanes(lanes, comparators[i], comparators[i + np.uint64(1)])
+        for lane in range(counts[group]):
+            at = np.uint64(lane)
+            for i in range(np.uint64(offsets[waiting[group, lane]]), np.uint64(offsets[waiting[group, lane] + 1])):
+                values[i] = lanes[at]
+                at += np.uint64(LANES)
+        counts[group] = 0
+    return too_long
+
+
+@kernel
+def _drop_repeats(values: IdsOut, offsets: Longs, lengths: IntsOut) -> int:
+    kept = np.uint64(0)
+    for row in range(len(lengths)):
+        first = kept
+        start, stop = np.uint64(offsets[row]), np.uint64(offsets[row + 1])
+        previous = ~values[start] if start < stop else 0
+        for i in range(start, stop):
+            value = values[i]
+            values[kept] = value
+            kept += np.uint64(value != previous)
+            previous = value
+        lengths[row] = kept - first
+    return int(kept)

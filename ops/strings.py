@@ -1,0 +1,28 @@
+"""String tensors are arrays of Python strings; these walk and weigh them."""
+
+from collections.abc import Iterator
+
+from ops.dtypes import Array
+
+# What CPython spends on a string beside its characters, with the array's pointer to it.
+STRING_OVERHEAD = 64
+_BATCH = 8192
+
+
+def in_batches(strings: Array) -> Iterator[tuple[slice, list[str]]]:
+    """Cut a flat array into lists, so that other threads get the GIL between them."""
+    for start in range(0, len(strings), _BATCH):
+        span = slice(start, start + _BATCH)
+        yield span, strings[span].tolist()
+
+
+def count_characters(strings: Array) -> int:
+    """Cheap even when one long string is repeated a million times."""
+    return sum(sum(map(len, batch)) for _, batch in in_batches(strings.ravel()))
+
+
+def array_bytes(array: Array) -> int:
+    if not array.dtype.hasobject:
+        return array.nbytes
+    text = sum(len("".join(batch).encode()) for _, batch in in_batches(array.ravel()))
+    return text + STRING_OVERHEAD * array.size

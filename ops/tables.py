@@ -1,0 +1,137 @@
+"""Maps and indices."""
+
+from typing import Literal, Self
+
+import numpy as np
+
+from ops.dtypes import INT32_MAX, NAME_OF, Array
+from ops.errors import Invalid, quote
+from ops.keytable import KeyTable
+
+OnDuplicate = Literal["first", "last", "error"]
+
+
+def _first_sightings(positions: Array) -> Array:
+    """Mark the keys that were new when appended: each got a position above all before it."""
+    first = np.ones(len(positions), bool)
+    first[1:] = positions[1:] > np.maximum.accumulate(positions)[:-1]
+    return first
+
+
+def _repeated(keys: Array, position: int, field: str, rule: str = "Keys must not repeat") -> Invalid:
+    return Invalid(f"{rule}; got {quote(keys[position])} again.", f"{field}[{position}]", code="duplicate_key")
+
+
+class Map(KeyTable):
+    def __init__(self, key_dtype: str, value_dtype: str) -> None:
+        super().__init__(key_dtype, value_dtype)
+        self.value_dtype = value_dtype
+
+    @classmethod
+    def of(cls, keys: Array, values: Array, on_duplicate: OnDuplicate = "error", field: str = "keys") -> Self:
+        built = cls(NAME_OF[keys.dtype], NAME_OF[values.dtype])
+        built.upsert(keys, values, on_duplicate, field)
+        return built
+
+    def copy(self) -> "Map":
+        keys, values = self.export()
+        return Map.of(keys, values)
+
+    def lookup(self, keys: Array, default: int) -> tuple[Array, Array]:
+        positions = self.find(keys)
+        return self._take(1, positions, default), positions >= 0
+
+    def upsert(self, keys: Array, values: Array, on_duplicate: OnDuplicate = "last", field: str = "keys") -> int:
+        """Set flat keys to values, in order, and count the keys added."""
+        before = self.size
+        if before:
+            positions = self.find(keys)
+            present = positions >= 0
+            if present.any():
+                if on_duplicate == "error":
+                    raise _repeated(keys, int(present.argmax()), field, "Keys must be new to the map")
+                if on_duplicate == "last":
+                    self._record("upsert", keys[present], values[present])
+                    self._overwrite(1, positions[present], values[present])
+                keys, values = keys[~present], values[~present]
+        if len(keys):
+            self._add(keys, values, on_duplicate, field)
+        return self.size - before
+
+    def _add(self, keys: Array, values: Array, on_duplicate: OnDuplicate, field: str) -> None:
+        before = self.size
+        positions = self._append(keys)
+        added = self._columns[1][before : self.size]
+        if len(added) == len(keys):
+            added[:] = values
+        elif on_duplicate == "last":
+            added[positions - before] = values
+        elif on_duplicate == "first":
+            added[:] = values[_first_sightings(positions)]
+        else:
+            raise _repeated(keys, int(_first_sightings(positions).argmin()), field)
+        self._record_rows("upsert", before)
+
+    def erase(self, keys: Array) -> int:
+        positions = self.find(keys)
+        positions = np.sort(positions[positions >= 0])
+        if len(positions):
+            positions = positions[_first_sightings(positions)]
+            self._record("erase", self._columns[0][positions])
+            self._remove(positions)
+        return len(positions)
+
+
+class Index(KeyTable):
+    """A vocabulary. A key's id is its position plus one; 0 stands for "unknown"."""
+
+    def __init__(self, key_dtype: str, max_elements: int = INT32_MAX, *, frozen: bool = False) -> None:
+        super().__init__(key_dtype)
+        self.max_elements = max_elements
+        self.frozen = frozen
+
+    @classmethod
+    def of(cls, keys: Array, max_elements: int = INT32_MAX, *, frozen: bool = False, field: str = "keys") -> Self:
+        built = cls(NAME_OF[keys.dtype], max_elements, frozen=frozen)
+        built.load(keys, field)
+        return built
+
+    def copy(self) -> "Index":
+        return Index.of(self.export()[0], self.max_elements, frozen=self.frozen)
+
+    def ids(self, keys: Array) -> Array:
+        """Give the ids of flat keys, adding new keys unless the index is frozen."""
+        positions = self.find(keys)
+        if not self.frozen and len(absent := np.flatnonzero(positions < 0)):
+            positions[absent] = self.extend(keys[absent])
+        positions += 1
+        return positions
+
+    def keys_of(self, ids: Array) -> tuple[Array, Array]:
+        found = (ids > 0) & (ids <= self.size)
+        return self._take(0, np.where(found, ids, 0) - 1, "" if self.key_dtype == "string" else 0), found
+
+    def extend(self, absent_keys: Array) -> Array:
+        before = self.size
+        positions = self._append(absent_keys)
+        if self.size >= self.max_elements:
+            detail = f"The index holds at most {self.max_elements - 1} keys (max_elements - 1); got {self.size}."
+            raise Invalid(detail, code="index_full")
+        self._record_rows("extend", before)
+        return positions
+
+    def load(self, keys: Array, field: str = "keys") -> None:
+        self.clear()
+        positions = self.extend(keys)
+        if self.size < len(keys):
+            raise _repeated(keys, int(_first_sightings(positions).argmin()), field)
+
+    def clear(self) -> None:
+        self._record("clear")
+        self._truncate(0)
+
+    def freeze(self) -> None:
+        if not self.frozen:
+            self._record("freeze")
+            self.frozen = True
+            self._on_roll_back(lambda: setattr(self, "frozen", False))

@@ -1,0 +1,1 @@
+"""The wire: documents, and one codec for each format."""

@@ -1,0 +1,182 @@
+"""The Open Inference Protocol's request and response, with the binary tensor extension."""
+
+import struct
+from typing import Annotated, Any, NamedTuple, NotRequired
+
+import numpy as np
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from ops.dtypes import Array
+from ops.errors import Invalid, quote, suggest
+from ops.strings import STRING_OVERHEAD, in_batches
+from ops.values import Spec
+from schemas.documents import Data, Extent, Reader, closed, see
+from schemas.elements import check_count
+from schemas.json_codec import read_json, write_json
+from schemas.reading import Body, Limits, Reserve, Unreadable
+from schemas.values import read_tensor
+
+DATATYPES = {
+    **{f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)},
+    **{name: name.upper() for name in ("int8", "int16", "int32", "int64", "uint8", "uint16", "bool")},
+    "string": "BYTES",
+}
+_DTYPES = {datatype: dtype for dtype, datatype in DATATYPES.items()}
+# Stock clients send these whether or not a server has a use for them.
+_IGNORED = frozenset({"sequence_id", "sequence_start", "sequence_end", "priority", "timeout", "content_type"})
+_UNSUPPORTED = ("shared_memory_region", "classification")
+_LENGTH = struct.Struct("<I")
+
+Parameters = dict[str, Any] | None
+
+
+@closed
+class InferenceInput(TypedDict):
+    name: str
+    shape: Annotated[list[Extent], Field(fail_fast=True)]
+    datatype: str
+    parameters: NotRequired[Parameters]
+    data: NotRequired[Data]
+
+
+@closed
+class InferenceOutput(TypedDict):
+    name: str
+    parameters: NotRequired[Parameters]
+
+
+@closed
+class InferenceRequest(TypedDict):
+    """An operator's arguments go in `parameters`."""
+
+    id: NotRequired[str | None]
+    model_name: NotRequired[str | None]
+    model_version: NotRequired[str | None]
+    parameters: NotRequired[Parameters]
+    inputs: list[Annotated[Any, see("InferenceInput")]]
+    outputs: NotRequired[list[Annotated[Any, see("InferenceOutput")]] | None]
+
+
+class InferenceResponse(TypedDict):
+    model_name: str
+    id: NotRequired[str]
+    parameters: NotRequired[dict[str, str]]
+    outputs: list[Annotated[Any, see("InferenceInput")]]
+
+
+_read_request, _read_input, _read_output = Reader(InferenceRequest), Reader(InferenceInput), Reader(InferenceOutput)
+
+
+class Inference(NamedTuple):
+    id: str | None
+    inputs: dict[str, Any]
+    args: dict[str, Any]
+    # Whether each output that is asked for goes as binary. Empty means all, as `all_binary` says.
+    outputs: dict[str, bool]
+    all_binary: bool
+
+
+def read_inference(body: Body, header_length: int, limits: Limits, reserve: Reserve) -> Inference:
+    if header_length > len(body):
+        raise Unreadable(f"Inference-Header-Content-Length is {header_length}, but the body has {len(body)} bytes.")
+    request = _read_request(read_json(body[:header_length], limits, reserve))
+    binary = memoryview(body)[header_length:]
+    limits.check_inputs(len(request["inputs"]))
+    inputs = {}
+    for number, written in enumerate(request["inputs"]):
+        field = f"inputs[{number}]"
+        tensor = _read_input(written, field)
+        if tensor["name"] in inputs:
+            raise Invalid(
+                f"Each input comes once; got {quote(tensor['name'])} again.", f"{field}.name", code="duplicate_name"
+            )
+        inputs[tensor["name"]], binary = _read_tensor(tensor, binary, field, limits, reserve)
+    if binary:
+        raise Unreadable(f"The body has {len(binary)} bytes beyond what its inputs' binary_data_size add up to.")
+    args = {name: value for name, value in (request.get("parameters") or {}).items() if name not in _IGNORED}
+    all_binary = args.pop("binary_data_output", False) is True
+    outputs = {}
+    for number, written in enumerate(request.get("outputs") or ()):
+        output = _read_output(written, f"outputs[{number}]")
+        outputs[output["name"]] = _parameters(output, f"outputs[{number}]").get("binary_data", all_binary) is True
+    return Inference(request.get("id"), inputs, args, outputs, all_binary)
+
+
+def _parameters(tensor: InferenceInput | InferenceOutput, field: str) -> dict[str, Any]:
+    parameters = tensor.get("parameters") or {}
+    for name in _UNSUPPORTED:
+        if parameters.get(name):
+            raise Invalid(f"The parameter {name} is not supported.", f"{field}.parameters.{name}")
+    return parameters
+
+
+def _read_tensor(
+    tensor: InferenceInput, binary: memoryview, field: str, limits: Limits, reserve: Reserve
+) -> tuple[Any, memoryview]:
+    dtype, shape = _DTYPES.get(tensor["datatype"]), tuple(tensor["shape"])
+    if dtype is None:
+        detail = f"Unsupported datatype {quote(tensor['datatype'])}; {suggest(tensor['datatype'], _DTYPES)}"
+        raise Invalid(detail, f"{field}.datatype", code="unknown_dtype")
+    limits.values.check(Spec(dtype, shape), f"{field}.shape")
+    size, data = _parameters(tensor, field).get("binary_data_size"), tensor.get("data")
+    if (size is None) == (data is None) and not (size == 0 and data == []):
+        raise Invalid("An input needs either data or parameters.binary_data_size.", field, code="missing")
+    if size is not None:
+        if type(size) is not int or not 0 <= size <= len(binary):
+            detail = f"binary_data_size must be within the {len(binary)} bytes that are left; got {quote(size)}."
+            raise Unreadable(detail, f"{field}.parameters.binary_data_size")
+        data, binary = binary[:size], binary[size:]
+        if dtype == "string":
+            return _read_strings(data, shape, f"{field}.data", reserve), binary
+    return read_tensor(data, dtype, shape, f"{field}.data", limits.values), binary
+
+
+def _read_strings(framed: memoryview, shape: tuple[int, ...], field: str, reserve: Reserve) -> Array:
+    reserve(2 * len(framed) + STRING_OVERHEAD * min(Spec("string", shape).weight // 8, len(framed) // _LENGTH.size))
+    data, strings, at = bytes(framed), list[str](), 0
+    try:
+        for _ in range(Spec("string", shape).size or 0):
+            start = at + _LENGTH.size
+            at = start + _LENGTH.unpack_from(data, at)[0]
+            strings.append(data[start:at].decode())
+    except struct.error:
+        check_count(len(strings), shape, field)
+    except UnicodeDecodeError:
+        raise Invalid("A BYTES element must be UTF-8 text.", f"{field}[{len(strings)}]") from None
+    if at != len(data):
+        raise Invalid(
+            f"The BYTES elements take {at} bytes by their lengths; got {len(data)}.", field, code="shape_mismatch"
+        )
+    return np.fromiter(strings, object, len(strings)).reshape(shape)
+
+
+def write_inference(model: str, request: Inference, reply: dict[str, Any]) -> tuple[list[Body], int | None]:
+    """Give the body, and the length of its JSON if binary tensors follow."""
+    outputs = []
+    binary: list[Body] = []
+    for name in request.outputs or reply["outputs"]:
+        tensor = reply["outputs"][name]
+        output = {"name": name, "datatype": DATATYPES[tensor["dtype"]], "shape": tensor["shape"]}
+        if request.outputs.get(name, request.all_binary):
+            pieces = _raw(tensor["data"])
+            output["parameters"] = {"binary_data_size": sum(map(len, pieces))}
+            binary += pieces
+        else:
+            output["data"] = tensor["data"]
+        outputs.append(output)
+    response = InferenceResponse(model_name=model, outputs=outputs)
+    if request.id is not None:
+        response["id"] = request.id
+    if "versions" in reply:
+        response["parameters"] = {f"versions.{blob}": version for blob, version in reply["versions"].items()}
+    header = write_json(response)
+    return header + binary, sum(map(len, header)) if binary else None
+
+
+def _raw(flat: Array) -> list[Body]:
+    if not flat.dtype.hasobject:
+        return [flat.view(np.uint8).data]
+    pack = _LENGTH.pack
+    batches = (b"".join([pack(len(text)) + text for text in map(str.encode, batch)]) for _, batch in in_batches(flat))
+    return [b"", *batches]

@@ -1,0 +1,252 @@
+"""Find a JSON document's large numeric arrays and read them straight into numpy, without the GIL.
+
+The scan only ever accepts. An array with anything unusual in it stays in the text, where the
+JSON library reads it and the rules for single elements say what is wrong.
+"""
+
+from typing import Any, NamedTuple
+
+import jiter
+import numpy as np
+
+from ops.dtypes import Array
+from ops.intrinsics import load_word
+from ops.jit import Bytes, IntsOut, LongsOut, helper, kernel
+from ops.scalars import EXACT_INTEGERS
+from schemas.decimals import NOT_NORMAL, float_bits, read_digits, u64
+from schemas.reading import Body
+
+# How the elements of an array were written, as bits.
+BOOL, INTEGER, FLOAT, QUOTED_INTEGER, QUOTED_FLOAT = 1, 2, 4, 8, 16
+ANY_FLOAT = FLOAT | QUOTED_FLOAT
+
+_MIN_BYTES = 384
+_MAX_RANK = 8
+_RAGGED = -2
+# The fields of an array's record. Its extents follow.
+_START, _STOP, _COUNT, _FORMS, _RANK, _EXTENTS = range(6)
+_RECORD = _EXTENTS + _MAX_RANK
+
+_OPEN, _CLOSE, _OPEN_OBJECT, _CLOSE_OBJECT, _COMMA, _COLON, _QUOTE, _BACKSLASH = b'[]{},:"\\'
+_MINUS, _PLUS, _DOT, _ZERO, _NINE, _E, _SPACE, _TAB, _NEWLINE, _RETURN = b"-+.09e \t\n\r"
+_TRUE, _FALSE, _NAN, _INFINITY = (
+    u64(int.from_bytes(word, "little")) for word in (b"true", b"false", b"NaN", b"Infinity")
+)
+_NAN_BITS, _INFINITY_BITS = np.array([np.nan, np.inf]).view(u64)
+
+
+class ScannedArray(NamedTuple):
+    """`shape` has the second axis as None where rows differ in length."""
+
+    text: Body
+    values: Array
+    forms: int
+    shape: tuple[int | None, ...]
+    row_lengths: Array
+
+    def as_list(self) -> list[Any]:
+        parsed: list[Any] = jiter.from_json(bytes(self.text), cache_mode="none")
+        return parsed
+
+
+def scan_arrays(text: Body, max_depth: int) -> tuple[int, list[tuple[int, int, ScannedArray]]]:
+    """Give the nesting depth (the scan stops once past `max_depth`), and each array with its span."""
+    # Room for the densest text; pages that are never written cost nothing.
+    values = np.empty(len(text) // 2 + 1, np.int64)
+    lengths = np.empty(len(text) // 3 + 1, np.int32)
+    records = np.empty((len(text) // _MIN_BYTES + 1, _RECORD), np.int64)
+    count, depth = _scan(np.frombuffer(text, np.uint8), max_depth, values, lengths, records.ravel())
+    arrays = []
+    for start, stop, size, forms, rank, *extents in records[:count].tolist():
+        rows = extents[0] if rank > 1 else 0
+        shape = tuple(None if extent == _RAGGED else extent for extent in extents[:rank])
+        found = values[:size].view(np.float64) if forms & ANY_FLOAT else values[:size]
+        arrays.append((start, stop, ScannedArray(memoryview(text)[start:stop], found, forms, shape, lengths[:rows])))
+        values, lengths = values[size:], lengths[rows:]
+    return depth, arrays
+
+
+@helper
+def _is_space(byte: int) -> bool:
+    return byte <= _SPACE and (byte == _SPACE or byte == _NEWLINE or byte == _RETURN or byte == _TAB)  # noqa: SIM109
+
+
+@helper
+def _read_word(text: Array, at: int, negative: bool) -> tuple[int, int, Any]:
+    """Read true, false, NaN or Infinity."""
+    word = u64(0)
+    if at + 8 <= len(text):
+        word = load_word(text, at)
+    else:
+        for byte in range(len(text) - at):
+            word |= u64(text[at + byte]) << u64(8 * byte)
+    is_true = word & u64(0xFFFFFFFF) == _TRUE
+    if (is_true | (word & u64(0xFFFFFFFFFF) == _FALSE)) and not negative:
+        return at + 5 - is_true, BOOL, u64(is_true)
+    if word == _INFINITY:
+        return at + 8, QUOTED_FLOAT, _INFINITY_BITS | (u64(negative) << u64(63))
+    return at + 3, QUOTED_FLOAT if word & u64(0xFFFFFF) == _NAN and not negative else 0, _NAN_BITS
+
+
+@helper
+def _read_number(text: Array, at: int, negative: bool) -> tuple[int, int, Any]:
+    first = at
+    at, digits = read_digits(text, at, u64(0))
+    significant = at - first
+    form = INTEGER
+    power: Any = 0
+    if significant > 1 and text[u64(first)] == _ZERO:
+        return at, 0, digits
+    if text[u64(at)] == _DOT:
+        dot = at
+        at, digits = read_digits(text, at + 1, digits)
+        form, power = FLOAT, dot + 1 - at
+        significant -= power
+        while significant > 19 and (text[first] == _ZERO or text[first] == _DOT):
+            significant -= text[first] == _ZERO
+            first += 1
+        if not power:
+            return at, 0, digits
+    if text[u64(at)] | 32 == _E:
+        sign = text[at + 1]
+        first = at + 1 + (sign == _MINUS or sign == _PLUS)  # noqa: SIM109
+        at, exponent = read_digits(text, first, u64(0))
+        if not 0 < at - first < 5:
+            return at, 0, digits
+        form = FLOAT
+        power += -np.int64(exponent) if sign == _MINUS else np.int64(exponent)
+    if significant > 19:
+        return at, 0, digits
+    if form == FLOAT:
+        bits = float_bits(digits, power)
+        return at, 0 if bits == NOT_NORMAL else FLOAT, bits | (u64(negative) << u64(63))
+    fits = digits < u64(1 << 63) + u64(negative)
+    return at, INTEGER if fits else 0, (digits ^ (u64(0) - u64(negative))) + u64(negative)
+
+
+@helper
+def _read_element(text: Array, at: int) -> tuple[int, int, Any]:
+    """Give the element's end, its form (0 to give up), and its bits as an int64 or float64."""
+    quoted = text[u64(at)] == _QUOTE
+    if quoted:
+        at += 1
+    negative = text[u64(at)] == _MINUS
+    at += negative
+    if _ZERO <= text[u64(at)] <= _NINE:
+        at, form, bits = _read_number(text, at, negative)
+        if quoted:
+            form = QUOTED_INTEGER if form == INTEGER else 0
+    else:
+        at, form, bits = _read_word(text, at, negative)
+        if form == (BOOL if quoted else QUOTED_FLOAT):
+            form = 0 if quoted else FLOAT
+    if quoted and form:
+        return at + 1, form if text[u64(at)] == _QUOTE else 0, bits
+    return at, form, bits
+
+
+@helper
+def _read_array(text: Array, at: int, end: int, values: Array, lengths: Array, record: Array, counts: Array) -> bool:
+    """Fill in the record of the array that opens at `at`. No read passes the `]` before `end`."""
+    record[_START] = at
+    for axis in range(_MAX_RANK):
+        record[_EXTENTS + axis] = -1
+    floats = values.view(np.float64)
+    size = forms = depth = rank = 0
+    after_value = after_comma = False
+    while at < end:
+        byte = text[u64(at)]
+        if _is_space(byte):
+            at += 1
+        elif byte == _CLOSE:
+            if after_comma:
+                return False
+            at, depth, after_value = at + 1, depth - 1, True
+            if record[_EXTENTS + depth] == -1:
+                record[_EXTENTS + depth] = counts[depth]
+            elif record[_EXTENTS + depth] != counts[depth]:
+                if depth != 1:
+                    return False
+                record[_EXTENTS + 1] = _RAGGED
+            if not depth:
+                record[_STOP], record[_COUNT], record[_FORMS], record[_RANK] = at, size, forms, rank
+                return (
+                    size > 0
+                    and (forms == BOOL or not forms & BOOL)
+                    and not (forms & ANY_FLOAT and forms & QUOTED_INTEGER)
+                )
+            if depth == 1:
+                lengths[counts[0]] = counts[1]
+            counts[depth - 1] += 1
+        elif after_value:
+            if byte != _COMMA:
+                return False
+            at, after_value, after_comma = at + 1, False, True
+        elif byte == _OPEN:
+            if depth == (rank if size else _MAX_RANK):
+                return False
+            counts[depth] = 0
+            at, depth, after_comma = at + 1, depth + 1, False
+            rank = max(rank, depth)
+        elif depth != rank:
+            return False
+        else:
+            before = size
+            while True:
+                at, form, bits = _read_element(text, at)
+                if not form:
+                    return False
+                values[u64(size)] = bits
+                if form != forms:
+                    # Integers among floats become floats, as long as that is exact.
+                    if (forms | form) & ANY_FLOAT:
+                        for i in range(size if forms & ANY_FLOAT else 0, size + (form == INTEGER)):
+                            if not -EXACT_INTEGERS <= values[i] <= EXACT_INTEGERS:
+                                return False
+                            floats[i] = values[i]
+                    forms |= form
+                size += 1
+                if text[u64(at)] != _COMMA:
+                    break
+                following = at + 1 + (text[u64(at + 1)] == _SPACE)
+                if text[u64(following)] <= _SPACE:
+                    break
+                at = following
+            counts[depth - 1] += size - before
+            after_value, after_comma = True, False
+    return False
+
+
+@kernel
+def _scan(text: Bytes, max_depth: int, values: LongsOut, lengths: IntsOut, records: LongsOut) -> tuple[int, int]:
+    end = len(text)
+    while end and text[end - 1] != _CLOSE:
+        end -= 1
+    counts = np.empty(_MAX_RANK, np.int64)
+    at = found = used = rows = depth = deepest = 0
+    # Only the root and the members of objects are tried, which keeps the scan linear.
+    starts_member = True
+    while at < len(text) and deepest <= max_depth:
+        byte = text[u64(at)]
+        if byte == _OPEN and starts_member:
+            record = records[found * _RECORD :]
+            if _read_array(text, at, end, values[used:], lengths[rows:], record, counts):
+                deepest = max(deepest, depth + record[_RANK])
+                if record[_STOP] - at >= _MIN_BYTES:
+                    found += 1
+                    used += record[_COUNT]
+                    rows += record[_EXTENTS] if record[_RANK] > 1 else 0
+                at, starts_member = record[_STOP], False
+                continue
+        if byte == _QUOTE:
+            at += 1
+            while at < len(text) and text[u64(at)] != _QUOTE:
+                at += 2 if text[u64(at)] == _BACKSLASH else 1
+        elif byte | 32 == _OPEN_OBJECT:
+            depth += 1
+            deepest = max(deepest, depth)
+        elif byte | 32 == _CLOSE_OBJECT:
+            depth -= 1
+        starts_member = byte == _COLON or (starts_member and _is_space(byte))
+        at += 1
+    return found, deepest

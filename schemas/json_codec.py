@@ -1,0 +1,134 @@
+"""JSON bodies. A document's large numeric arrays arrive as ScannedArray; replies hold numpy arrays."""
+
+import json
+import math
+import secrets
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from typing import Any
+
+import jiter
+import numpy as np
+import orjson
+
+from ops.dtypes import Array
+from schemas.json_arrays import ScannedArray, scan_arrays
+from schemas.reading import Body, Limits, Reserve, Unreadable
+
+_SCAN_FROM_BYTES = 2048
+# What each mark in the text stands for, at most, in bytes of Python objects.
+_OBJECT_BYTES = {b"[": 96, b":": 160, b",": 48, b'"': 24}
+# An element's text, with its comma and any quotes, at most.
+_TEXT_BYTES = {"b": 6, "u": 6, "i": 23, "f": 25, "O": 3}
+_BATCH = 16384
+_PLACEHOLDER = secrets.token_hex(8)
+# Members that hold settings, which are wanted as plain lists whatever their size.
+_NEVER_TENSORS = frozenset({"args", "parameters", "shape"})
+_OUTLINE = bytes.maketrans(b"{E123456789", b"[e000000000")
+_LONG_NUMBER = b"0" * 200
+# orjson escapes every NUL that it writes, so a bare one can mark where an array goes.
+_GAP = orjson.Fragment(b"\0")
+
+
+def read_json(body: Body, limits: Limits, reserve: Reserve) -> Any:
+    if body[:3] == BOM_UTF8:
+        body = body[3:]
+    if len(body) < _SCAN_FROM_BYTES:
+        text = bytes(body)
+        outline = text.translate(_OUTLINE, b"+")
+        if outline.count(b"[") <= limits.max_nesting:
+            return _parse(text, outline, body)
+    depth, found = scan_arrays(body, limits.max_nesting)
+    limits.check_nesting(depth)
+    pieces: list[Body] = []
+    arrays: dict[str, ScannedArray] = {}
+    done = 0
+    for start, stop, array in found:
+        placeholder = f"{_PLACEHOLDER}{len(arrays)}"
+        arrays[placeholder] = array
+        pieces += (body[done:start], f'"{placeholder}"'.encode())
+        done = stop
+    text = b"".join([*pieces, body[done:]])
+    outline = text.translate(_OUTLINE, b"+")
+    objects = sum(outline.count(mark) * size for mark, size in _OBJECT_BYTES.items())
+    reserve(objects + 3 * len(text) + sum(array.values.nbytes for array in arrays.values()))
+    document = _parse(text, outline, body)
+    return _put_back(document, arrays, plain=False) if arrays else document
+
+
+def _parse(text: bytes, outline: bytes, body: Body) -> Any:
+    try:
+        document = jiter.from_json(text, cache_mode="keys", catch_duplicate_keys=True)
+    except ValueError as error:
+        if len(text) != len(body):
+            # Without its arrays the text has other line and column numbers.
+            return _parse(bytes(body), outline, body)
+        raise Unreadable(f"The body is not valid UTF-8 JSON: {str(error)[:200]}.") from None
+    if b"e000" in outline or _LONG_NUMBER in outline:
+        # jiter reads 1e400 as Infinity, which would be a silent change.
+        return json.loads(text, parse_float=_float_unless_too_large)
+    return document
+
+
+def _float_unless_too_large(literal: str) -> float:
+    number = float(literal)
+    return int(math.copysign(1, number)) * 10**400 if math.isinf(number) else number
+
+
+def _put_back(node: Any, arrays: dict[str, ScannedArray], *, plain: bool) -> Any:
+    if type(node) is str and node in arrays:
+        return arrays[node].as_list() if plain else arrays[node]
+    if type(node) is dict:
+        return {name: _put_back(member, arrays, plain=plain or name in _NEVER_TENSORS) for name, member in node.items()}
+    if type(node) is list and node and type(node[0]) is dict:
+        return [_put_back(item, arrays, plain=plain) for item in node]
+    return node
+
+
+def text_bytes(array: Array) -> int:
+    """Bound the JSON of an array, leaving out the characters of strings."""
+    return array.size * _TEXT_BYTES[array.dtype.kind]
+
+
+def write_json(document: Any, *, int64_as_string: bool = False) -> list[Body]:
+    """Give the text in pieces. Large arrays are written in batches, to share the GIL."""
+    large: list[Array] = []
+
+    def write_array(array: Array) -> orjson.Fragment:
+        if len(array) <= _BATCH:
+            return orjson.Fragment(_array_text(array, int64_as_string))
+        large.append(array)
+        return _GAP
+
+    text = orjson.dumps(document, default=write_array)
+    if not large:
+        return [text]
+    first, *rest = text.split(b"\0")
+    pieces: list[Body] = [first]
+    for array, following in zip(large, rest, strict=True):
+        pieces += (*_array_pieces(array, int64_as_string), following)
+    return pieces
+
+
+def _array_pieces(array: Array, int64_as_string: bool) -> Iterator[Body]:
+    for start in range(0, len(array), _BATCH):
+        yield b"," if start else b"["
+        yield memoryview(_array_text(array[start : start + _BATCH], int64_as_string))[1:-1]
+    yield b"]"
+
+
+def _array_text(array: Array, int64_as_string: bool) -> bytes:
+    kind = array.dtype.kind
+    if kind == "O":
+        return orjson.dumps(array.tolist())
+    if kind == "f":
+        # As float64, so that a reader that parses doubles gets the very same number.
+        array = array.astype(np.float64, copy=False)
+    text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)
+    if kind == "f" and b"n" in text:
+        odd = array[~np.isfinite(array)].tolist()
+        names = (b"NaN" if math.isnan(number) else b"Infinity" if number > 0 else b"-Infinity" for number in odd)
+        return text.replace(b"null", b'"%b"') % tuple(names)
+    if int64_as_string and array.dtype == np.int64 and len(array):
+        return b'["%b"]' % text[1:-1].replace(b",", b'","')
+    return text

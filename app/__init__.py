@@ -1,0 +1,1 @@
+"""The service: settings, HTTP, the engine and the store."""

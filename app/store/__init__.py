@@ -1,0 +1,1 @@
+"""Durable sessions: one transaction logic over a few primitives that each backend gives."""

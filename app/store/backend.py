@@ -1,0 +1,69 @@
+"""The primitives that a store is built on: spaces of ordered keys, with compare-and-set."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
+
+from app.errors import StartupError, Unavailable
+
+FORMAT_VERSION = 1
+_PAGE = 512
+
+# None stands for an absent key.
+Entries = Mapping[str, bytes | None]
+
+
+class OutcomeUnknown(Unavailable):
+    """A write was sent, and the store may or may not have it."""
+
+
+class Backend(Protocol):
+    """Every call is atomic within its space, and safe from any thread."""
+
+    # Whether a small read is quick enough for the event loop.
+    local: bool
+    # Where the data is, without any password.
+    description: str
+
+    def get(self, space: str, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    def scan(self, space: str, start: str, stop: str, limit: int) -> list[str]:
+        """List keys from `start` up to but not including `stop`, in order."""
+
+    def swap(self, space: str, expect: Entries, changes: Entries, *, durable: bool = True, grows: bool = True) -> bool:
+        """Make the changes if every expected value is still there.
+
+        A write that is not `durable` may be lost in a power cut, until a durable one follows it.
+        One that does not make the store `grow` is let through when the store is full.
+        """
+
+    def ping(self) -> None: ...
+
+    def reclaim(self) -> None:
+        """Give freed space back to the system."""
+
+    def close(self) -> None: ...
+
+
+def check_format(found: int, description: str) -> None:
+    if found != FORMAT_VERSION:
+        raise StartupError(
+            f"{description} has store format {found}, and this opserve reads format {FORMAT_VERSION}; upgrade opserve"
+        )
+
+
+def prefix_range(prefix: str) -> tuple[str, str]:
+    return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
+
+
+def scan_all(backend: Backend, space: str, start: str, stop: str) -> Iterator[str]:
+    while True:
+        keys = backend.scan(space, start, stop, _PAGE)
+        yield from keys
+        if len(keys) < _PAGE:
+            return
+        start = after(keys[-1])
+
+
+def after(key: str) -> str:
+    """The next possible key: no key holds a control character."""
+    return key + "\x01"

@@ -1,0 +1,133 @@
+"""Live values, by blob id, within a budget of bytes. The store is the truth; these may lag it."""
+
+import threading
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+from app.store import records
+from app.store.backend import Backend
+from app.store.layout import Head
+from ops.strings import array_bytes
+from ops.values import Value
+
+# An entry's own objects, so that a million empty blobs count for something.
+_ENTRY_BYTES = 2048
+
+
+class SharedLock:
+    """Many readers or one writer. All pass one gate, so neither kind starves the other."""
+
+    def __init__(self) -> None:
+        self._gate = threading.Lock()
+        self._count_lock = threading.Lock()
+        self._no_readers = threading.Condition(self._count_lock)
+        self._readers = 0
+        self._writer_waits = False
+
+    def acquire_shared(self, *, wait: bool) -> bool:
+        if not self._gate.acquire(wait):
+            return False
+        self.downgrade()
+        return True
+
+    def release_shared(self) -> None:
+        with self._count_lock:
+            self._readers -= 1
+            if self._writer_waits and not self._readers:
+                self._no_readers.notify()
+
+    def acquire_exclusive(self) -> None:
+        self._gate.acquire()
+        with self._count_lock:
+            self._writer_waits = True
+            self._no_readers.wait_for(lambda: not self._readers)
+            self._writer_waits = False
+
+    def release_exclusive(self) -> None:
+        self._gate.release()
+
+    def downgrade(self) -> None:
+        with self._count_lock:
+            self._readers += 1
+        self._gate.release()
+
+
+class Entry:
+    def __init__(self, space: str, blob_id: str) -> None:
+        self.space, self.id = space, blob_id
+        self.lock = SharedLock()
+        self.value: Any = None
+        self.version: str | None = None
+        self.number = -1
+        self.bytes = 0
+        # What a user of the value has worked out from it, such as a pipeline's plan.
+        self.derived: Any = None
+
+    def hold(self, value: Value, head: Head) -> None:
+        self.value, self.version, self.number = value, head.version, head.last
+
+    def catch_up(self, backend: Backend, head: Head) -> None:
+        """Needs the exclusive lock. Loads afresh if the log is gone, or history went another way."""
+        table, version, number = self.value, self.version, self.number
+        # Until the end, so that a failure leaves nothing half replayed.
+        self.value, self.version, self.number = None, None, -1
+        if not (
+            head.first <= number < head.last and records.replay(backend, self.space, head, table, number + 1, version)
+        ):
+            del table
+            table = records.load(backend, self.space, head)
+        self.hold(table, head)
+
+
+def memory_bytes(value: Value) -> int:
+    return _ENTRY_BYTES + (array_bytes(value) if isinstance(value, np.ndarray) else value.memory_bytes)
+
+
+class Cache:
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.bytes = self.hits = self.misses = 0
+        self._entries: OrderedDict[str, Entry] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def entry(self, space: str, blob_id: str) -> Entry:
+        """Everyone gets the same entry, so a value is loaded once however many wait for it."""
+        with self._lock:
+            entry = self._entries.get(blob_id)
+            if entry is None:
+                entry = self._entries[blob_id] = Entry(space, blob_id)
+            self._entries.move_to_end(blob_id)
+            return entry
+
+    def offer(self, space: str, head: Head, value: Value) -> None:
+        """Keep a value that was just stored, unless a quicker request is loading it already."""
+        entry = Entry(space, head.id)
+        entry.hold(value, head)
+        with self._lock:
+            self._entries.setdefault(head.id, entry)
+        self.weigh(entry)
+
+    def weigh(self, entry: Entry) -> None:
+        """Count an entry's new size, and drop the least recently used to fit. Their users keep them alive."""
+        size = memory_bytes(entry.value)
+        with self._lock:
+            if self._entries.get(entry.id) is entry:
+                self.bytes += size - entry.bytes
+                entry.bytes = size
+                self._entries.move_to_end(entry.id)
+            while self.bytes > self.budget and len(self._entries) > 1:
+                self.bytes -= self._entries.popitem(last=False)[1].bytes
+
+    def drop(self, blob_id: str) -> None:
+        with self._lock:
+            if entry := self._entries.pop(blob_id, None):
+                self.bytes -= entry.bytes
+
+    def ids_by_space(self) -> dict[str, set[str]]:
+        held: dict[str, set[str]] = {}
+        with self._lock:
+            for entry in self._entries.values():
+                held.setdefault(entry.space, set()).add(entry.id)
+        return held

@@ -1,0 +1,83 @@
+"""Copy sessions between stores, each as it stood at one moment, while servers go on using the source."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from app.errors import Damaged, StartupError
+from app.store import layout, records, spaces
+from app.store.backend import Backend, prefix_range, scan_all
+from app.store.layout import SESSION, Head
+from app.store.records import Conflict, Upload
+from app.store.turns import Turns
+
+_OPTIMISTIC_TRIES = 2
+_MOST_TRIES = 5
+
+
+def copy_sessions(source: Backend, target: Backend) -> Iterator[tuple[str, dict[str, Head]]]:
+    """Yield each session once it has been copied and verified. Versions stay as they are."""
+    wanted = [space for space, _ in spaces.list_sessions(source)]
+    for space in wanted:
+        if spaces.live_session(target.get(space, [SESSION])[0]):
+            raise StartupError(f"{target.description} already has the session {space}; copy into an empty store")
+    for space in wanted:
+        heads = _copy_with_retries(source, target, space)
+        if heads is not None:
+            yield space, heads
+
+
+def _copy_with_retries(source: Backend, target: Backend, space: str) -> dict[str, Head] | None:
+    for attempt in range(_MOST_TRIES):
+        try:
+            if attempt < _OPTIMISTIC_TRIES:
+                return _copy(source, target, space)
+            # The session's writers now wait, so nothing more is replaced or compacted away.
+            with Turns(source).take(space):
+                return _copy(source, target, space)
+        except (Conflict, Damaged) as error:
+            failure = error
+    reason = failure.detail if isinstance(failure, Damaged) else "It keeps changing."
+    raise StartupError(f"cannot copy the session {space}. {reason}")
+
+
+def _head_keys(backend: Backend, space: str) -> list[str]:
+    return [key for kind in (layout.BLOBS, layout.PIPELINES) for key in scan_all(backend, space, *prefix_range(kind))]
+
+
+def _copy(source: Backend, target: Backend, space: str) -> dict[str, Head] | None:
+    keys = _head_keys(source, space)
+    session, *stored = source.get(space, [SESSION, *keys])
+    if not spaces.live_session(session):
+        return None
+    if None in stored or _head_keys(source, space) != keys:
+        raise Conflict
+    spaces.enlist(target, space)
+    if (leftover := target.get(space, [SESSION])[0]) is not None and not spaces.exists(leftover):
+        spaces.remove_session(target, space, leftover)
+    # New ids under one prefix, so that one marker covers all that a failed copy leaves.
+    prefix = f"{layout.new_id()}-"
+    upload = Upload(target, space, layout.DATA + prefix)
+    try:
+        copies = {}
+        for number, (key, raw) in enumerate(zip(keys, stored, strict=True)):
+            head = layout.decode(raw or b"", Head)
+            copies[key] = replace(head, id=f"{prefix}{number}")
+            _copy_blob(source, target, space, head, copies[key], upload)
+        changes = {SESSION: session, upload.marker_key: None} | {
+            key: layout.encode(head) for key, head in copies.items()
+        }
+        if not target.swap(space, {SESSION: None, upload.marker_key: upload.marker}, changes):
+            raise Conflict
+        return copies
+    finally:
+        upload.abandon()
+
+
+def _copy_blob(source: Backend, target: Backend, space: str, head: Head, copy: Head, upload: Upload) -> None:
+    for key, record in records.read_records(source, space, head, head.first):
+        upload.write(key.replace(head.id, copy.id, 1), layout.encode(record))
+        for chunk_key, chunk in records.read_chunks(source, space, key, record):
+            upload.write(chunk_key.replace(head.id, copy.id, 1), chunk)
+    # Loading checks every checksum, the chain of versions from the source's head, and the size.
+    records.load(target, space, copy)

@@ -1,0 +1,142 @@
+"""Background work: compaction, garbage, expired sessions. Any process may do any of it, or die in it."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from app.store import layout, records, spaces
+from app.store.backend import prefix_range, scan_all
+from app.store.layout import DIRECTORY, SESSION, Garbage
+from app.store.store import Store
+from app.store.transaction import Transaction
+from app.store.view import Access
+from ops.errors import Refusal
+
+# Uploads are abandoned after this many sweeps without a sign of life, and never sooner than this.
+_SILENT_SWEEPS = 2
+_MIN_SILENCE_SECONDS = 3.0
+# Requests for tidying that come this close together are served as one.
+_GATHER_SECONDS = 0.1
+# Freed pages are reused first; only a store that has been quiet this long hands them back.
+_QUIET_SECONDS = 1.0
+
+log = logging.getLogger("opserve")
+
+
+class Housekeeper:
+    def __init__(self, store: Store, sweep_seconds: float) -> None:
+        self._store, self._backend = store, store.backend
+        self._sweep_seconds = sweep_seconds
+        self._silence = max(_SILENT_SWEEPS * sweep_seconds, _MIN_SILENCE_SECONDS)
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="housekeeping", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._store.untidy.put(None)
+        self._thread.join()
+
+    def _run(self) -> None:
+        next_sweep = time.monotonic() + min(self._sweep_seconds, _QUIET_SECONDS)
+        freed_space = False
+        while not self._stopping.is_set():
+            until_sweep = max(next_sweep - time.monotonic(), 0)
+            wanted = self._gather(min(until_sweep, _QUIET_SECONDS) if freed_space else until_sweep)
+            for space, keys in wanted.items():
+                _attempt(self.tidy, space, keys)
+            if time.monotonic() >= next_sweep:
+                _attempt(self.sweep)
+                next_sweep = time.monotonic() + self._sweep_seconds
+            elif freed_space and not wanted:
+                _attempt(self._backend.reclaim)
+            freed_space = bool(wanted)
+
+    def _gather(self, timeout: float) -> dict[str, set[str]]:
+        wanted: dict[str, set[str]] = {}
+        with suppress(queue.Empty):
+            request = self._store.untidy.get(timeout=timeout)
+            self._stopping.wait(_GATHER_SECONDS)
+            while request:
+                wanted.setdefault(request[0], set()).update(request[1])
+                request = self._store.untidy.get_nowait()
+        return wanted
+
+    def tidy(self, space: str, keys_to_compact: set[str]) -> None:
+        for key in keys_to_compact:
+            _attempt(self._compact, space, key)
+        for key in list(scan_all(self._backend, space, *prefix_range(layout.GARBAGE))):
+            _attempt(self._collect, space, key)
+
+    def _compact(self, space: str, key: str) -> None:
+        def rewrite(transaction: Transaction) -> None:
+            head = transaction.heads.get(key)
+            if head and head.needs_compaction and head.last > head.first:
+                # From the store's own records, so that no reader or writer waits for it.
+                with transaction.reading_records(key):
+                    value = records.load(self._backend, space, head)
+                transaction.compact(key, head, value)
+                transaction.commit()
+
+        self._store.run(space, Access(touch=[key], writes=True, renews=False), rewrite)
+
+    def _collect(self, space: str, key: str) -> None:
+        (stored,) = self._backend.get(space, [key])
+        garbage = None if stored is None else layout.decode(stored, Garbage)
+        if garbage is None or time.time() < garbage.alive_at + self._silence:
+            return
+        # Changing the marker first stops a slow uploader from claiming what is half deleted.
+        dead = layout.encode(Garbage(garbage.start, garbage.stop))
+        if dead != stored and not self._backend.swap(space, {key: stored}, {key: dead}, durable=False, grows=False):
+            return
+        if spaces.delete_range(self._backend, space, (garbage.start, garbage.stop), {key: dead}):
+            self._backend.swap(space, {}, {key: None}, durable=False, grows=False)
+
+    def sweep(self) -> None:
+        """Find what no request pointed at: the leavings of crashes, of time, and of other replicas."""
+        cached = self._store.cache.ids_by_space()
+        for space in scan_all(self._backend, DIRECTORY, *layout.EVERY_KEY):
+            if self._stopping.is_set():
+                return
+            _attempt(self._sweep_space, space, cached.get(space, set()))
+        for blob_ids in cached.values():
+            for blob_id in blob_ids:
+                self._store.cache.drop(blob_id)
+        self._backend.reclaim()
+
+    def _sweep_space(self, space: str, stale_ids: set[str]) -> None:
+        (stored,) = self._backend.get(space, [SESSION])
+        if spaces.live_session(stored):
+            heads = spaces.all_heads(self._backend, space)
+            stale_ids -= {head.id for head in heads.values()}
+            self.tidy(space, {key for key, head in heads.items() if head.needs_compaction})
+        elif stored is not None:
+            spaces.remove_session(self._backend, space, stored)
+        else:
+            self.tidy(space, set())
+            self._delist(space)
+
+    def _delist(self, space: str) -> None:
+        (listed,) = self._backend.get(DIRECTORY, [space])
+        if listed is None or time.time() < layout.decode(listed, float) + self._silence:
+            return
+        if not self._backend.scan(space, layout.BLOBS, layout.QUEUE, 1):
+            self._backend.swap(DIRECTORY, {space: listed}, {space: None}, durable=False, grows=False)
+            # A writer that stalled after listing the space may have just come back to life.
+            if self._backend.get(space, [SESSION]) != [None]:
+                spaces.enlist(self._backend, space)
+
+
+def _attempt(chore: Callable[..., None], *arguments: object) -> None:
+    """What fails now, the next sweep finds again."""
+    try:
+        chore(*arguments)
+    except Refusal as refusal:
+        log.warning("Housekeeping will try again: %s", refusal.detail)
+    except Exception:
+        log.exception("Housekeeping failed")

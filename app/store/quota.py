@@ -1,0 +1,45 @@
+"""A limit on the bytes that one tenant stores, across its sessions and on every replica."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from app.errors import StoreFull
+from app.store import layout, spaces
+from app.store.backend import Backend
+from app.store.layout import USAGE
+from app.store.turns import Turns
+
+
+class Quota:
+    """The stored figure is an upper bound: growth adds to it, and a recount precedes any refusal."""
+
+    def __init__(self, backend: Backend, turns: Turns, limit: int | None) -> None:
+        self._backend, self._turns, self._limit = backend, turns, limit
+        # The figure may date from before a time without any limit, so each process counts once.
+        self._counted: set[str] = set()
+
+    @contextmanager
+    def admit(self, space: str, growth: int) -> Iterator[None]:
+        """Surround a commit. Under a limit, a tenant's growing commits take turns."""
+        if self._limit is None or growth <= 0:
+            yield
+            return
+        tenant = spaces.tenant_prefix(space)
+        with self._turns.take(tenant):
+            (stored,) = self._backend.get(tenant, [USAGE])
+            usage = layout.decode(stored, int) if stored and tenant in self._counted else self._limit
+            if usage + growth > self._limit:
+                usage = self._count(tenant)
+            if usage + growth > self._limit:
+                detail = f"A tenant may store {self._limit} bytes; this write would make it {usage + growth}."
+                raise StoreFull(detail, code="quota_exceeded")
+            self._backend.swap(tenant, {}, {USAGE: layout.encode(usage + growth)}, durable=False)
+            self._counted.add(tenant)
+            yield
+
+    def _count(self, tenant: str) -> int:
+        return sum(
+            head.content_bytes
+            for space, _ in spaces.list_sessions(self._backend, tenant)
+            for head in spaces.all_heads(self._backend, space).values()
+        )

@@ -1,0 +1,175 @@
+"""A blob's records: changes to bytes and chunks, and back to a live value."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+import numpy as np
+import xxhash
+
+from app.store import layout
+from app.store.backend import Backend, prefix_range
+from app.store.layout import Column, Garbage, Head, Record
+from ops.dtypes import NAME_OF, NUMPY, Array
+from ops.keytable import Change
+from ops.strings import in_batches
+from ops.tables import Index, Map
+from ops.values import Value
+
+# Just under a size class of Redis's allocator, which would round 2 MiB and a header up by a quarter.
+CHUNK_BYTES = 2**21 - 2**12
+_INLINE_BYTES = 128 * 1024
+_RECORDS_PER_READ = 128
+_ALIGNMENT = 8
+
+
+class Conflict(Exception):
+    """Something that the transaction relied on has changed; it must run again."""
+
+
+class Upload:
+    """Writes keys ahead of a commit. They count as garbage until the commit removes their marker."""
+
+    def __init__(self, backend: Backend, space: str, prefix: str) -> None:
+        self._backend, self._space, self._range = backend, space, prefix_range(prefix)
+        self.marker_key = layout.GARBAGE + layout.new_id()
+        self.marker: bytes | None = None
+
+    def write(self, key: str, value: bytes) -> None:
+        marker = layout.encode(Garbage(*self._range, alive_at=time.time()))
+        changes = {self.marker_key: marker, key: value}
+        if not self._backend.swap(self._space, {self.marker_key: self.marker}, changes, durable=False):
+            raise Conflict
+        self.marker = marker
+
+    def abandon(self) -> None:
+        """Does nothing if a commit has claimed the keys."""
+        dead = {self.marker_key: layout.encode(Garbage(*self._range))}
+        if self.marker:
+            self._backend.swap(self._space, {self.marker_key: self.marker}, dead, durable=False, grows=False)
+
+
+def snapshot_of(value: Value) -> list[Change]:
+    if isinstance(value, np.ndarray):
+        return [Change("tensor", (value.ravel(),))]
+    if isinstance(value, Map):
+        return [Change("upsert", value.export())]
+    return [Change("extend", value.export()), *([Change("freeze", ())] if value.frozen else [])]
+
+
+def serialise(changes: Sequence[Change]) -> tuple[list[tuple[str, list[Column]]], list[memoryview]]:
+    outline, parts = [], []
+    for action, arrays in changes:
+        columns = []
+        for array in arrays:
+            if array.dtype.hasobject:
+                own = [memoryview(msgspec.msgpack.encode(batch)) for _, batch in in_batches(array)]
+            else:
+                own = [array.view(np.uint8).data]
+            columns.append(Column(NAME_OF[array.dtype], [len(part) for part in own]))
+            parts += [*own, memoryview(bytes(-sum(columns[-1].part_sizes) % _ALIGNMENT))]
+        outline.append((action, columns))
+    return outline, parts
+
+
+def write_record(
+    backend: Backend,
+    space: str,
+    key: str,
+    versions: tuple[str | None, str],
+    changes: Sequence[Change],
+    uploads: list[Upload],
+) -> bytes:
+    """Give the value for `key`. A large record's chunks are written now, under a new upload."""
+    outline, parts = serialise(changes)
+    if sum(map(len, parts)) <= _INLINE_BYTES:
+        return layout.encode(Record(*versions, outline, inline=b"".join(parts)))
+    token = layout.new_id()
+    uploads.append(Upload(backend, space, f"{key}/{token}/"))
+    checksums: list[int] = []
+    for chunk in _chunks(parts):
+        uploads[-1].write(f"{key}/{token}/{len(checksums)}", chunk)
+        checksums.append(xxhash.xxh3_64_intdigest(chunk))
+    return layout.encode(Record(*versions, outline, upload=token, chunk_checksums=checksums))
+
+
+def _chunks(parts: Iterable[memoryview]) -> Iterator[bytes]:
+    pending: list[memoryview] = []
+    room = CHUNK_BYTES
+    for part in parts:
+        rest = part
+        while len(rest) > room:
+            yield b"".join([*pending, rest[:room]])
+            pending, rest, room = [], rest[room:], CHUNK_BYTES
+        pending.append(rest)
+        room -= len(rest)
+    yield b"".join(pending)
+
+
+def read_records(backend: Backend, space: str, head: Head, start: int) -> Iterator[tuple[str, Record]]:
+    keys = layout.record_keys(head, start)
+    for first in range(0, len(keys), _RECORDS_PER_READ):
+        batch = keys[first : first + _RECORDS_PER_READ]
+        for key, stored in zip(batch, backend.get(space, batch), strict=True):
+            if stored is None:
+                raise layout.damaged("a record is missing")
+            yield key, layout.decode(stored, Record)
+
+
+def read_chunks(backend: Backend, space: str, key: str, record: Record) -> Iterator[tuple[str, bytes]]:
+    for chunk_key, checksum in zip(layout.chunk_keys(key, record), record.chunk_checksums, strict=True):
+        (chunk,) = backend.get(space, [chunk_key])
+        if type(chunk) is not bytes or xxhash.xxh3_64_intdigest(chunk) != checksum:
+            raise layout.damaged("a chunk is missing or fails its checksum")
+        yield chunk_key, chunk
+
+
+def _read_changes(backend: Backend, space: str, key: str, record: Record) -> Iterator[Change]:
+    data = np.frombuffer(record.inline, np.uint8)
+    if record.upload:
+        data, filled = np.empty(len(record.chunk_checksums) * CHUNK_BYTES, np.uint8), 0
+        for _, chunk in read_chunks(backend, space, key, record):
+            data[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
+            filled += len(chunk)
+    for action, columns in record.changes:
+        arrays = []
+        for column in columns:
+            size = sum(column.part_sizes)
+            arrays.append(_read_column(column, data[:size]))
+            data = data[size + -size % _ALIGNMENT :]
+        yield Change(action, tuple(arrays))
+
+
+def _read_column(column: Column, data: Array) -> Array:
+    if column.dtype != "string":
+        return data.view(NUMPY[column.dtype])
+    strings: list[str] = []
+    for size in column.part_sizes:
+        strings += msgspec.msgpack.decode(data[:size].data, type=list[str])
+        data = data[size:]
+    return np.fromiter(strings, object, len(strings))
+
+
+def load(backend: Backend, space: str, head: Head) -> Value:
+    if head.kind == "tensor":
+        ((key, record),) = read_records(backend, space, head, head.first)
+        (change,) = _read_changes(backend, space, key, record)
+        return change.arrays[0].reshape(head.shape)
+    table = Map(head.dtype, head.value_dtype) if head.value_dtype else Index(head.dtype, head.max_elements or 0)
+    table.reserve(head.shape[0])
+    if not replay(backend, space, head, table, head.first, None):
+        raise layout.damaged("a blob's records do not follow one another")
+    return table
+
+
+def replay(backend: Backend, space: str, head: Head, table: Map | Index, start: int, version: str | None) -> bool:
+    """Apply records from `start` on. False means that they belong to another history."""
+    table.sealed = False
+    for key, record in read_records(backend, space, head, start):
+        if record.parent != version:
+            return False
+        for change in _read_changes(backend, space, key, record):
+            table.replay(change)
+        version = record.version
+    table.seal()
+    return version == head.version and table.size == head.shape[0]

@@ -1,0 +1,87 @@
+"""Whole sessions: listing them and their heads, and removing them."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from app.errors import Damaged
+from app.store import layout
+from app.store.backend import Backend, after, prefix_range, scan_all
+from app.store.layout import DIRECTORY, SESSION, Head, Session
+
+# Deleting a chunk takes a moment, and other writers wait meanwhile.
+_KEYS_PER_DELETE = 16
+_HEADS_PER_READ = 256
+
+
+def space_of(tenant: str, session: str) -> str:
+    return f"{tenant}/{session}"
+
+
+def tenant_prefix(space: str) -> str:
+    """What the tenant's spaces start with. It also names a space for the tenant's own keys."""
+    return space[: space.index("/") + 1]
+
+
+def live_session(stored: bytes | None) -> Session | None:
+    session = None if stored is None else layout.decode(stored, Session)
+    return None if session is None or session.gone else session
+
+
+def enlist(backend: Backend, space: str) -> None:
+    """Comes before any other write to a new space, so that housekeeping can always find it."""
+    backend.swap(DIRECTORY, {}, {space: layout.encode(time.time())}, durable=False)
+
+
+def list_sessions(backend: Backend, prefix: str = "", start_after: str = "") -> Iterator[tuple[str, Session]]:
+    start, stop = prefix_range(prefix) if prefix else layout.EVERY_KEY
+    for space in scan_all(backend, DIRECTORY, after(start + start_after), stop):
+        if session := live_session(backend.get(space, [SESSION])[0]):
+            yield space, session
+
+
+def list_heads(backend: Backend, space: str, prefix: str, start_after: str = "") -> Iterator[tuple[str, Head]]:
+    keys = scan_all(backend, space, after(prefix + start_after), prefix_range(prefix)[1])
+    while batch := list(islice(keys, _HEADS_PER_READ)):
+        for key, stored in zip(batch, backend.get(space, batch), strict=True):
+            if stored is not None:
+                yield key, layout.decode(stored, Head)
+
+
+def all_heads(backend: Backend, space: str) -> dict[str, Head]:
+    return {key: head for kind in (layout.BLOBS, layout.PIPELINES) for key, head in list_heads(backend, space, kind)}
+
+
+def delete_range(
+    backend: Backend, space: str, span: Sequence[str], guard: Mapping[str, bytes | None], keep: str = ""
+) -> bool:
+    """Delete while the guard holds; say whether it held to the end."""
+    while keys := [key for key in backend.scan(space, span[0], span[1], _KEYS_PER_DELETE) if key != keep]:
+        if not backend.swap(space, guard, dict.fromkeys(keys), durable=False, grows=False):
+            return False
+    return True
+
+
+def remove_session(backend: Backend, space: str, stored: bytes | None) -> bool:
+    """Remove a session if its entry is still `stored`.
+
+    A tombstone hides it at once. Whoever finds one finishes the work, so a crash leaves no half.
+    """
+    tombstone = layout.encode(Session(layout.new_id(), 0, 0, deleted=True))
+    with suppress(Damaged):
+        if stored and layout.decode(stored, Session).deleted:
+            tombstone = stored
+    if not backend.swap(space, {SESSION: stored}, {SESSION: tombstone}, grows=False):
+        return False
+    if delete_range(backend, space, layout.EVERY_KEY, {SESSION: tombstone}, keep=SESSION):
+        backend.swap(space, {SESSION: tombstone}, {SESSION: None}, durable=False, grows=False)
+    return True
+
+
+def exists(stored: bytes) -> bool:
+    """A damaged session exists, so that it can be deleted."""
+    try:
+        return live_session(stored) is not None
+    except Damaged:
+        return True

@@ -1,0 +1,251 @@
+"""The writing half of a transaction: stage changes, then commit them all or none."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+from msgspec.structs import replace
+
+from app.errors import StoreFull, Unavailable
+from app.store import layout, records, spaces
+from app.store.backend import OutcomeUnknown
+from app.store.cache import memory_bytes
+from app.store.layout import QUEUE, SESSION, Head, Session
+from app.store.records import Conflict, Upload
+from app.store.view import Access, View
+from ops.errors import TooLarge
+from ops.keytable import Change
+from ops.strings import array_bytes
+from ops.tables import Index, Map
+from ops.values import Value, content_bytes, spec_of
+
+if TYPE_CHECKING:
+    from app.store.store import Store, Turn
+
+# Gives a key's new head from the heads as they are at commit, which compaction may have touched.
+Edit = Callable[[Mapping[str, Head]], Head | None]
+
+# What a value's MessagePack document adds to its elements, at most.
+_ENVELOPE_BYTES = 128
+_COMMIT_TRIES = 3
+
+
+class Transaction(View):
+    def __init__(self, store: "Store", space: str, access: Access, turn: "Turn") -> None:
+        super().__init__(store.backend, store.cache, space, access)
+        self._store, self._turn = store, turn
+        self._journals: dict[str, list[Change]] = {}
+        self._edits: dict[str, Edit] = {}
+        self._session_edit: Callable[[Session], Session] | None = None
+        self._expected: dict[str, bytes | None] = {}
+        self._writes: dict[str, bytes | None] = {}
+        self._uploads: list[Upload] = []
+        self._new_values: dict[str, Value] = {}
+        self._prepared = False
+        # The keys that existed when the commit happened, with SESSION for the session itself.
+        self.replaced: set[str] = set()
+
+    def open(self, *, hurried: bool) -> None:
+        super().open(hurried=hurried)
+        if self.access.writes and self._stored[QUEUE] is not None and not self._turn.held:
+            raise Conflict
+        for key in self.access.change:
+            if key in self._entries and not isinstance(self.value(key), np.ndarray):
+                self._journals[key] = self.value(key).begin()
+
+    def close(self) -> None:
+        """Undo whatever was not committed."""
+        try:
+            while self._journals:
+                entry = self._entries[self._journals.popitem()[0]]
+                # Should undoing fail, the value must not pass for any version.
+                version, number, entry.version, entry.number = entry.version, entry.number, None, -1
+                entry.value.roll_back()
+                entry.version, entry.number = version, number
+        finally:
+            super().close()
+        while self._uploads:
+            with suppress(Unavailable, StoreFull):
+                self._uploads.pop().abandon()
+            self._store.request_tidying(self.space)
+
+    def put(self, key: str, value: Value) -> None:
+        """Store a value, which the caller must not change afterwards."""
+        if not isinstance(value, np.ndarray):
+            in_use = [*self._new_values.values(), *(entry.value for entry in self._entries.values())]
+            value = value.copy() if value.sealed or any(value is other for other in in_use) else value
+        elif value.base is not None:
+            # A view would keep all of a request's body alive, beyond the cache's count.
+            value = value.copy()
+        head = self._head_of(value, layout.new_id(), 0)
+        self._stage_record(head, None, records.snapshot_of(value))
+        self._new_values[key] = value
+        self._edits[key] = lambda _: head
+
+    def delete(self, key: str) -> None:
+        self._edits[key] = lambda _: None
+
+    def move(self, targets: Mapping[str, str]) -> None:
+        """Rename all at once. The caller has looked at every source."""
+        for source in targets:
+            self.delete(source)
+        for source, target in targets.items():
+            self._edits[target] = lambda heads, source=source: heads[source]  # type: ignore[misc]
+
+    def edit_session(self, edit: Callable[[Session], Session]) -> None:
+        """Change the session's settings, creating it if need be."""
+        self._session_edit = edit
+
+    def compact(self, key: str, head: Head, value: Value) -> None:
+        """Replace the records up to `head` with a snapshot. Later ones may have come meanwhile."""
+        last_key = layout.record_key(head.id, head.last, snapshot=False)
+        (self._expected[last_key],) = self.backend.get(self.space, [last_key])
+        last = self._expected[last_key]
+        if last is None or layout.decode(last, layout.Record).version != head.version:
+            raise Conflict
+        snapshot_key = self._stage_record(head, None, records.snapshot_of(value))
+        self._writes |= layout.mark_garbage(layout.blob_range(head.id)[0], snapshot_key)
+
+        def rebase(heads: Mapping[str, Head]) -> Head:
+            now = heads.get(key)
+            if now is None or (now.id, now.first) != (head.id, head.first):
+                raise Conflict
+            return replace(now, first=head.last, logged_bytes=now.logged_bytes - head.logged_bytes + head.content_bytes)
+
+        self._edits[key] = rebase
+
+    def _head_of(self, value: Value, blob_id: str, number: int) -> Head:
+        size = content_bytes(value)
+        if size + _ENVELOPE_BYTES > self._store.max_blob_bytes:
+            limit = f"{self._store.max_blob_bytes} bytes (--max-blob-bytes, --max-body-bytes)"
+            raise TooLarge(f"A blob is limited to {limit}; this one would take {size + _ENVELOPE_BYTES}.")
+        if (in_memory := memory_bytes(value)) > self.cache.budget:
+            raise TooLarge(f"A blob must fit the cache of {self.cache.budget} bytes (--cache-bytes); got {in_memory}.")
+        spec = spec_of(value)
+        index = value if isinstance(value, Index) else None
+        return Head(
+            id=blob_id,
+            version=layout.new_id(),
+            first=0,
+            last=number,
+            kind=spec.kind,
+            dtype=spec.dtype,
+            shape=tuple(extent or 0 for extent in spec.shape),
+            value_dtype=spec.value_dtype,
+            max_elements=index.max_elements if index else None,
+            frozen=index.frozen if index else None,
+            content_bytes=size,
+            logged_bytes=size,
+        )
+
+    def _stage_record(self, head: Head, parent: str | None, changes: Sequence[Change]) -> str:
+        self._prepare_space()
+        key = layout.record_key(head.id, head.last, snapshot=parent is None)
+        versions = (parent, head.version)
+        self._writes[key] = records.write_record(self.backend, self.space, key, versions, changes, self._uploads)
+        return key
+
+    def _stage_journal(self, key: str, table: Map | Index, changes: list[Change]) -> None:
+        before = self.head(key)
+        head = self._head_of(table, before.id, before.last + 1)
+        self._stage_record(head, before.version, changes)
+        logged = sum(array_bytes(array) for change in changes for array in change.arrays)
+        self._edits[key] = lambda heads: replace(
+            head, first=heads[key].first, logged_bytes=heads[key].logged_bytes + logged
+        )
+
+    def _prepare_space(self) -> None:
+        if self.session is None and not self._prepared:
+            spaces.enlist(self.backend, self.space)
+            if self._stored[SESSION] is not None:
+                spaces.remove_session(self.backend, self.space, self._stored[SESSION])
+                self._stored = dict.fromkeys(self._stored)
+            self._prepared = True
+
+    def commit(self) -> None:
+        """Afterwards, `heads` and `session` describe the new state. With nothing staged, nothing is written."""
+        for key, changes in self._journals.items():
+            if changes and key not in self._edits:
+                self._stage_journal(key, self.value(key), changes)
+        if not self._edits and not self._session_edit:
+            return
+        tries = 0
+        while not self._try_commit():
+            tries += 1
+            if not self._turn.held and (tries >= _COMMIT_TRIES or self._stored[QUEUE] is not None):
+                if self._entries:
+                    # Waiting for the turn with values locked would hold up their readers.
+                    raise Conflict
+                self._turn.take()
+            self._rebase()
+
+    def _rebase(self) -> None:
+        """Read the heads again, and go on if nothing that the caller saw has changed."""
+        self._read_heads()
+        self._prepared = False
+        expected = self._expected | {upload.marker_key: upload.marker for upload in self._uploads}
+        if any((head and head.version) != self._seen[key] for key in self._seen for head in [self.heads.get(key)]):
+            raise Conflict
+        if expected and self.backend.get(self.space, list(expected)) != list(expected.values()):
+            raise Conflict
+
+    def _try_commit(self) -> bool:
+        self._prepare_space()
+        session = self.session or Session.new()
+        if self._session_edit:
+            session = replace(self._session_edit(session), used=time.time())
+        edited = {key: edit(self.heads) for key, edit in self._edits.items()}
+        before = {head.id: head for key in edited if (head := self.heads.get(key))}
+        after = {head.id: head for head in edited.values() if head}
+        expect = self._stored | self._expected | {upload.marker_key: upload.marker for upload in self._uploads}
+        if self._turn.held:
+            del expect[QUEUE]
+        else:
+            expect[QUEUE] = None
+        changes = self._writes | {key: layout.encode(head) if head else None for key, head in edited.items()}
+        changes |= dict.fromkeys(upload.marker_key for upload in self._uploads)
+        if session is not self.session:
+            changes[SESSION] = layout.encode(session)
+        dropped = before.keys() - after.keys()
+        for blob_id in dropped:
+            changes |= layout.mark_garbage(*layout.blob_range(blob_id))
+        growth = sum(head.content_bytes for head in after.values()) - sum(
+            head.content_bytes for head in before.values()
+        )
+        with self._store.quota.admit(self.space, growth):
+            try:
+                if not self.backend.swap(self.space, expect, changes, grows=bool(self._writes) or not self.session):
+                    return False
+            except OutcomeUnknown:
+                detail = "The store went away during the commit, so the change may or may not have happened."
+                raise Unavailable(detail, code="commit_unknown") from None
+        if not self.session:
+            # Again, in case this writer was so slow that housekeeping took the space off the list.
+            with suppress(Unavailable, StoreFull):
+                spaces.enlist(self.backend, self.space)
+        self.replaced = {*self.heads, SESSION} if self.session else set()
+        self.session = session
+        self.heads = {key: head for key, head in (self.heads | edited).items() if head}
+        self._uploads.clear()
+        self._update_cache(dropped)
+        if dropped or self._expected or any(head.needs_compaction for head in after.values()):
+            self._store.request_tidying(
+                self.space, *(key for key, head in edited.items() if head and head.needs_compaction)
+            )
+        return True
+
+    def _update_cache(self, dropped: set[str]) -> None:
+        for blob_id in dropped:
+            self.cache.drop(blob_id)
+        for key in self._journals.keys() - self._new_values.keys():
+            del self._journals[key]
+            entry = self._entries[key]
+            entry.value.seal()
+            entry.hold(entry.value, self.heads[key])
+            self.cache.weigh(entry)
+        for key, value in self._new_values.items():
+            if not isinstance(value, np.ndarray):
+                value.seal()
+            self.cache.offer(self.space, self.heads[key], value)

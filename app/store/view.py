@@ -1,0 +1,161 @@
+"""The reading half of a transaction: one state of a session, with its values locked in the cache."""
+
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from app.errors import Damaged, NotFound, StoreFull, Unavailable, WouldBlock
+from app.store import layout, spaces
+from app.store.backend import Backend
+from app.store.cache import Cache, Entry
+from app.store.layout import QUEUE, SESSION, Head, Session
+from app.store.records import Conflict
+from ops.errors import quote
+
+
+class Access(NamedTuple):
+    """The keys that a transaction will use, named up front so that one read covers them all."""
+
+    # Their values are read; those in `change` may also be changed in place.
+    read: Collection[str] = ()
+    change: Collection[str] = ()
+    # Only their heads are needed: to describe, replace, move or delete them.
+    touch: Collection[str] = ()
+    writes: bool = False
+    # Whether this counts as use of a session that has a TTL.
+    renews: bool = True
+
+
+@lru_cache(maxsize=4096)
+def _decode_head(stored: bytes) -> Head:
+    return layout.decode(stored, Head)
+
+
+def no_such_session(space: str) -> NotFound:
+    return NotFound(f"There is no session {quote(space.partition('/')[2])}.", code="session_not_found")
+
+
+class View:
+    def __init__(self, backend: Backend, cache: Cache, space: str, access: Access) -> None:
+        self.backend, self.cache, self.space, self.access = backend, cache, space, access
+        self._keys = list(dict.fromkeys((*access.read, *access.touch)))
+        self._entries: dict[str, Entry] = {}
+        self._releases: list[Callable[[], None]] = []
+        # The version of each key that the caller has looked at, and so may have relied on.
+        self._seen: dict[str, str | None] = {}
+
+    def _read_heads(self) -> None:
+        keys = [SESSION, *self._keys, QUEUE] if self.access.writes else [SESSION, *self._keys]
+        stored = self._stored = dict(zip(keys, self.backend.get(self.space, keys), strict=True))
+        self.session = spaces.live_session(stored[SESSION])
+        self.heads = {key: _decode_head(raw) for key in self._keys if self.session and (raw := stored[key]) is not None}
+
+    def open(self, *, hurried: bool) -> None:
+        """With `hurried`, raise WouldBlock rather than wait for a lock, a load or a write."""
+        self._read_heads()
+        if self.session and self.session.needs_renewal and self.access.renews:
+            if hurried:
+                raise WouldBlock
+            self._renew(self.session)
+        if self.access.change or not self._share(wait=not hurried):
+            if hurried:
+                raise WouldBlock
+            self.close()
+            self._lock_and_catch_up()
+
+    def _renew(self, session: Session) -> None:
+        renewed = layout.encode(replace(session, used=time.time()))
+        with suppress(Unavailable, StoreFull):
+            if self.backend.swap(self.space, {SESSION: self._stored[SESSION]}, {SESSION: renewed}, grows=False):
+                self._stored[SESSION] = renewed
+
+    def _wanted(self) -> list[tuple[str, str]]:
+        """In order of id, so that no two transactions wait for each other."""
+        return sorted([(self.heads[key].id, key) for key in self.access.read if key in self.heads])
+
+    def _share(self, *, wait: bool) -> bool:
+        for blob_id, key in self._wanted():
+            entry = self._entries[key] = self.cache.entry(self.space, blob_id)
+            if not entry.lock.acquire_shared(wait=wait):
+                return False
+            self._releases.append(entry.lock.release_shared)
+            if entry.version != self.heads[key].version:
+                return False
+        self.cache.hits += len(self._entries)
+        return True
+
+    def _lock_and_catch_up(self) -> None:
+        wanted = self._wanted()
+        for blob_id, key in wanted:
+            entry = self._entries[key] = self.cache.entry(self.space, blob_id)
+            entry.lock.acquire_exclusive()
+            self._releases.append(entry.lock.release_exclusive)
+        # Now no thread here can move these values past the heads. One that is current needs no new read.
+        if any(entry.version != self.heads[key].version for key, entry in self._entries.items()):
+            self._read_heads()
+            if self._wanted() != wanted:
+                raise Conflict
+        for position, (key, entry) in enumerate(self._entries.items()):
+            if entry.version == self.heads[key].version:
+                self.cache.hits += 1
+            else:
+                self._catch_up(key, entry)
+            if key not in self.access.change:
+                entry.lock.downgrade()
+                self._releases[position] = entry.lock.release_shared
+
+    def _catch_up(self, key: str, entry: Entry) -> None:
+        self.cache.misses += 1
+        with self.reading_records(key) as head:
+            entry.catch_up(self.backend, head)
+        self.cache.weigh(entry)
+
+    @contextmanager
+    def reading_records(self, key: str) -> Iterator[Head]:
+        """Tell damage from records that vanish because their blob is replaced or compacted."""
+        head = self.heads[key]
+        try:
+            yield head
+        except Damaged:
+            self._read_heads()
+            now = self.heads.get(key)
+            if now is None or (now.id, now.first) != (head.id, head.first):
+                raise Conflict from None
+            raise
+
+    def close(self) -> None:
+        while self._releases:
+            self._releases.pop()()
+        self._entries.clear()
+
+    def require_session(self) -> Session:
+        if self.session is None:
+            raise no_such_session(self.space)
+        return self.session
+
+    def find(self, key: str) -> Head | None:
+        head = self.heads.get(key)
+        self._seen[key] = head.version if head else None
+        return head
+
+    def head(self, key: str, field: str | None = None) -> Head:
+        head = self.find(key)
+        if head is None:
+            self.require_session()
+            kind = "blob" if key.startswith(layout.BLOBS) else "pipeline"
+            raise NotFound(f"The session has no {kind} {quote(key[2:])}.", field, code=f"{kind}_not_found")
+        return head
+
+    def value(self, key: str) -> Any:
+        return self._entries[key].value
+
+    def derive(self, key: str, work_out: Callable[[Any], Any]) -> Any:
+        """Keep something worked out from a value that never changes in place."""
+        entry = self._entries[key]
+        if entry.derived is None:
+            entry.derived = work_out(entry.value)
+        return entry.derived

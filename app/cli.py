@@ -1,0 +1,116 @@
+"""The `opserve` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from pydantic import ByteSize, ValidationError
+
+from app.auth import KEYS_VARIABLE
+from app.errors import StartupError
+from app.settings import Settings, flag_of, variable_of
+from ops.errors import Refusal
+
+_EPILOG = f"""Each option is also a variable: --max-body-bytes is OPSERVE_MAX_BODY_BYTES. Sizes may be written as 64MiB.
+
+API keys come only from the environment, and callers send one as "Authorization: Bearer KEY":
+  {KEYS_VARIABLE}=tenant:key,tenant:another-key:read
+
+Once it runs, open /docs in a browser to try every operator."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise StartupError(f"{message} (see --help)")
+
+
+def show_default(value: Any) -> str:
+    return value.human_readable().replace(".0", "") if isinstance(value, ByteSize) else str(value)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="opserve",
+        usage="opserve [options] [command]",
+        description="Serve tensor operators for sparse id features over HTTP.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"opserve {version('opserve')}")
+    for name, field in Settings.model_fields.items():
+        text = str(field.description).replace("%", "%%")
+        if field.annotation is bool:
+            parser.add_argument(flag_of(name), action="store_const", const=True, help=text)
+        else:
+            default = "" if field.default is None else f" Default: {show_default(field.default)}."
+            parser.add_argument(flag_of(name), metavar=name.rpartition("_")[2].upper(), help=text + default)
+    commands = parser.add_subparsers(
+        dest="command", title="commands (without one, it serves)", metavar="", prog="opserve"
+    )
+    summary = "Copy every session to another store and verify it. Servers may go on using the source."
+    copy = commands.add_parser("copy", help=summary, description=summary)
+    copy.add_argument("source", help="The store to read, as a URL like that of --store.")
+    copy.add_argument("target", help="The store to fill. For a backup, a new sqlite:/// file.")
+    copy.add_argument(
+        "--allow-volatile-store", action="store_const", const=True, default=argparse.SUPPRESS, help="As for serving."
+    )
+    commands.add_parser("compile", help="Compile the kernels now, so that the first start is quick.")
+    return parser
+
+
+def _settings(flags: argparse.Namespace) -> Settings:
+    from_environment = {name: value for name in Settings.model_fields if (value := os.environ.get(variable_of(name)))}
+    from_flags = {name: value for name in Settings.model_fields if (value := getattr(flags, name)) is not None}
+    try:
+        return Settings.model_validate(from_environment | from_flags)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        origin = flag_of(name) if name in from_flags else variable_of(name)
+        raise StartupError(f"{origin} is {first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}") from None
+
+
+def _copy(source_url: str, target_url: str, settings: Settings) -> None:
+    from app.store.connect import connect
+    from app.store.copying import copy_sessions
+    from ops.jit import warm_kernels
+
+    warm_kernels()
+    # A busy source or target is no reason to give up a long copy.
+    patience = max(settings.store_timeout, 30)
+    source = connect(source_url, patience, allow_volatile=True, must_exist=True)
+    target = connect(target_url, patience, allow_volatile=settings.allow_volatile_store)
+    count = 0
+    for space, heads in copy_sessions(source, target):
+        count += 1
+        print(
+            f"{space}: {len(heads)} blobs and pipelines, {sum(head.content_bytes for head in heads.values())} bytes",
+            flush=True,
+        )
+    source.close()
+    target.close()
+    print(f"Copied and verified {count} session(s) from {source.description} to {target.description}.")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        flags = _parser().parse_args(arguments)
+        settings = _settings(flags)
+        if flags.command == "copy":
+            _copy(flags.source, flags.target, settings)
+            return
+        # Imported late, so that --help and a bad setting answer at once.
+        from app.server import serve, warm_up
+
+        if flags.command == "compile":
+            warm_up()
+        else:
+            serve(settings)
+    except (StartupError, Refusal) as error:
+        sys.exit(f"opserve: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,118 @@
+"""Runs a plan's steps on values. Every protocol ends up here."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from app.plan import Key, Plan, Step, infer
+from ops.errors import Invalid, Refusal, TooLarge, quote, show_shape, unknown_name
+from ops.strings import count_characters
+from ops.values import Rows, ShapeLimits, Spec, Untyped, spec_of
+
+# Past this many bytes, the remaining steps are sized up before any more of them runs.
+_LOOK_AHEAD_BYTES = 8 << 20
+
+
+class Meter(Protocol):
+    """The request's share of the machine."""
+
+    def work(self, size: int) -> None:
+        """Announce bytes about to be read or written."""
+
+    def reserve(self, size: int) -> None:
+        """Announce bytes about to be allocated."""
+
+
+def check_input_names(plan: Plan, given: Mapping[str, object]) -> None:
+    if given.keys() != plan.inputs.keys():
+        for name in given:
+            if name not in plan.inputs:
+                raise unknown_name("input", name, plan.inputs, f"inputs.{name}")
+        missing = next(name for name in plan.inputs if name not in given)
+        raise Invalid(f"The pipeline needs the input {quote(missing)}.", f"inputs.{missing}", code="missing")
+
+
+def conform(operand: Any, declared: Spec, field: str) -> Any:
+    """Hold a pipeline's input to its declared type, which untyped data takes."""
+    if isinstance(operand, Rows):
+        inner = Spec(declared.dtype, (None, *declared.shape[2:]), declared.kind)
+        if len(declared.shape) > 1:
+            conform(operand.lengths, Spec("int32", declared.shape[:1]), field)
+        return Rows(operand.lengths, conform(operand.values, inner, field))
+    if isinstance(operand, Untyped):
+        operand = operand.declared_as(declared.dtype)
+    found = spec_of(operand)
+    if found._replace(shape=()) != declared._replace(shape=()):
+        detail = f"The input is declared as {_describe(declared)}; got {_describe(found)} (see Cast)."
+        raise Invalid(detail, field, code="dtype_mismatch")
+    if len(found.shape) != len(declared.shape) or any(
+        wanted is not None and wanted != extent for wanted, extent in zip(declared.shape, found.shape, strict=True)
+    ):
+        detail = f"The input is declared with shape {show_shape(declared.shape)}; got {show_shape(found.shape)}."
+        raise Invalid(detail, field, code="shape_mismatch")
+    return operand
+
+
+def _describe(spec: Spec) -> str:
+    return f"{spec.kind} of {spec.dtype}{f' to {spec.value_dtype}' if spec.value_dtype else ''}"
+
+
+def run(plan: Plan, values: dict[Key, Any], args: Mapping[str, Any], limits: ShapeLimits, meter: Meter) -> None:
+    """Add each step's results to `values`, and drop what is no longer needed."""
+    made = 0
+    for number, step in enumerate(plan.steps):
+        before = made
+        try:
+            made = _run_step(step, values, args if step.args is None else step.args, limits, meter, made)
+        except Refusal as refusal:
+            raise step.locate(refusal) from None
+        for key in step.last_uses:
+            values.pop(key, None)
+        if before <= _LOOK_AHEAD_BYTES < made:
+            _check_total(made + infer(plan.steps[number + 1 :], dict(values), limits=limits), limits)
+
+
+def _run_step(
+    step: Step, values: dict[Key, Any], args: Mapping[str, Any], limits: ShapeLimits, meter: Meter, made: int
+) -> int:
+    binding = step.binding
+    operands = {name: values[key] for name, key in step.sources.items()}
+    specs = binding.settle(operands)
+    promised = binding.infer(specs, args)
+    meter.work(binding.work(specs))
+    parameters = binding.check_data(operands)
+    if binding.operator.extent:
+        extent = int(binding.operator.extent(*parameters, **args))
+        promised = tuple(
+            spec and spec._replace(shape=tuple(extent if n is None else n for n in spec.shape)) for spec in promised
+        )
+    size = 0
+    for spec in promised:
+        if spec:
+            size += limits.check(spec, None)
+    _check_total(made + size, limits)
+    meter.work(size)
+    meter.reserve(size)
+    actual = 0
+    for name, result in zip(step.targets, binding.compute(parameters, args), strict=True):
+        if result is not None:
+            actual += _size_of(result)
+            if name:
+                values[name] = result
+    if actual > size:
+        # What no rule could tell in advance is at most a few times the inputs, or shares their strings.
+        _check_total(made + actual, limits)
+        meter.reserve(actual - size)
+    return made + max(size, actual)
+
+
+def _size_of(result: Any) -> int:
+    if type(result) is not np.ndarray:
+        return int(result.content_bytes)
+    return result.nbytes + count_characters(result) if result.dtype.hasobject else result.nbytes
+
+
+def _check_total(size: int, limits: ShapeLimits) -> None:
+    if size > limits.max_bytes:
+        raise TooLarge(f"One request may make {limits.max_bytes} bytes of values (--max-value-bytes); got {size}.")

@@ -1,0 +1,127 @@
+"""The way that every request goes: identify, receive, run, answer, and note it down."""
+
+import itertools
+import logging
+import re
+import secrets
+from time import perf_counter
+
+from starlette.types import Receive, Scope, Send
+
+from app.calls import require_writer
+from app.endpoint import Endpoint, read_query
+from app.errors import Overloaded, WouldBlock
+from app.problems import is_inference, refuse
+from app.request import HEADER_LENGTH, MSGPACK, PROTOBUF, Reply, Request
+from app.service import Service
+from app.transfer import ClientGone, receive_body, send_pieces
+from ops.errors import Refusal
+
+# What takes about a millisecond to decode, and so may stay on the event loop.
+_HURRIED_JSON_BYTES, _HURRIED_BINARY_BYTES = 1 << 19, 1 << 20
+_ONE_WRITE_BYTES = 1 << 20
+_REQUEST_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
+
+log = logging.getLogger("opserve")
+_id_prefix = secrets.token_hex(6).encode()
+_id_numbers = itertools.count(1)
+
+
+class Gateway:
+    """An endpoint as an ASGI app. It reads the body itself, as FastAPI's dependency solving is slow."""
+
+    def __init__(self, service: Service, endpoint: Endpoint) -> None:
+        self._service, self._endpoint = service, endpoint
+        self._inference = is_inference(endpoint.path)
+        self._binary_types = (MSGPACK, PROTOBUF) if endpoint.protobuf else (MSGPACK,)
+        self._binary_limit = int(service.settings.max_body_bytes)
+        self._json_limit = min(int(service.settings.max_json_bytes), self._binary_limit)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = received = perf_counter()
+        headers = dict(scope["headers"])
+        request = Request(self._service, headers, self._endpoint.operation)
+        code = ""
+        try:
+            self._admit(request, scope)
+            if self._endpoint.body:
+                request.body = await receive_body(request, receive)
+                received = perf_counter()
+            try:
+                reply = self._run_hurried(request)
+            except WouldBlock as blocked:
+                reply = await self._run_in_thread(request, writes=blocked.writes)
+        except Refusal as refusal:
+            reply, code = refuse(refusal, scope["path"]), refusal.code
+        except ClientGone:
+            reply, code = Reply(499), "client_gone"
+        except MemoryError:
+            reply, code = refuse(Overloaded("The server is out of memory; try again."), scope["path"]), "overloaded"
+        except Exception:
+            log.exception("A request to %s failed", request.operation)
+            reply, code = (
+                refuse(Refusal("The server has a fault; its log says more.", code="internal"), scope["path"]),
+                "internal",
+            )
+        request_id = headers.get(b"x-request-id")
+        if request_id is None or not _REQUEST_ID.fullmatch(request_id):
+            request_id = b"%b-%x" % (_id_prefix, next(_id_numbers))
+        try:
+            await _answer(send, request, reply, request_id, received)
+        finally:
+            request.release()
+        ended = perf_counter()
+        note = (ended, request_id.decode(), request.operation, request.tenant, reply.status, code, ended - started)
+        self._service.telemetry.notes.append(note)
+
+    def _admit(self, request: Request, scope: Scope) -> None:
+        endpoint = self._endpoint
+        if not endpoint.public:
+            request.tenant, request.may_write = self._service.guard.identify(request.headers)
+            if endpoint.lane == "write":
+                require_writer(request)
+        if scope["query_string"] and endpoint.query is not None:
+            request.query = read_query(scope["query_string"], endpoint.query)
+        request.path = scope["path_params"]
+        request.is_binary = (
+            HEADER_LENGTH in request.headers if self._inference else request.media_type in self._binary_types
+        )
+        request.body_limit = self._binary_limit if request.is_binary else self._json_limit
+
+    def _run_hurried(self, request: Request) -> Reply:
+        if self._endpoint.lane == "write" or len(request.body) > (
+            _HURRIED_BINARY_BYTES if request.is_binary else _HURRIED_JSON_BYTES
+        ):
+            raise WouldBlock
+        return self._endpoint.handle(request)
+
+    async def _run_in_thread(self, request: Request, *, writes: bool) -> Reply:
+        request.hurried = False
+        lanes = self._service.lanes
+        if writes or self._endpoint.lane == "write":
+            lane = lanes.write
+        else:
+            uses_store = (
+                self._endpoint.lane == "read" or "session" in request.query or "." in request.path.get("model", "")
+            )
+            lane = lanes.read if uses_store else lanes.compute
+        return await lane.run(self._endpoint.handle, request)
+
+
+async def _answer(send: Send, request: Request, reply: Reply, request_id: bytes, received: float) -> None:
+    status, pieces, media_type, own_headers = reply
+    headers = [(b"x-request-id", request_id), *own_headers]
+    size = len(pieces[0]) if len(pieces) == 1 else sum(map(len, pieces))
+    if status not in (204, 304):
+        headers.append((b"content-length", b"%d" % size))
+    if media_type:
+        headers.append((b"content-type", media_type))
+    if computed := request.computed_at:
+        decoded = request.decoded_at or received
+        timings = ((decoded - received) * 1e3, (computed - decoded) * 1e3, (perf_counter() - computed) * 1e3)
+        headers.append((b"server-timing", b"decode;dur=%.3f, compute;dur=%.3f, encode;dur=%.3f" % timings))
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    if size <= _ONE_WRITE_BYTES:
+        await send({"type": "http.response.body", "body": pieces[0] if len(pieces) == 1 else b"".join(pieces)})
+    else:
+        await send_pieces(send, pieces)

@@ -1,0 +1,205 @@
+"""The OpenAPI document, built from the endpoints and the operator registry."""
+
+import re
+from collections.abc import Iterable, Mapping
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any
+
+import orjson
+from pydantic import TypeAdapter
+from typing_extensions import is_typeddict
+
+from app.endpoint import LARGEST_PAGE, Endpoint, Sample
+from app.problems import is_inference
+from app.routes.common import DEFAULT_PAGE
+from ops.operator import Operator
+from ops.registry import FAMILIES, OPERATORS
+from schemas import documents, inference, replies
+from schemas.documents import ELEMENT_SCHEMAS, MAX_BLOB_NAME, NAME_PATTERN
+
+Schema = dict[str, Any]
+
+_DESCRIPTION = """Tensor operators for sparse id features: merge id lists, look ids up in maps, filter, pad and pool.
+
+Bodies are JSON, or the same documents as `application/msgpack`. JavaScript callers should send large ids as decimal
+strings, and add `?int64=string`. A server that has API keys needs one under **Authorize**."""
+_SESSION = {"type": "string", "pattern": NAME_PATTERN}
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+_PARAMETERS: dict[str, Schema] = {
+    "session": {"description": "The session that holds the stored blobs.", "schema": _SESSION, "example": "demo"},
+    "int64": {
+        "description": "With `string`, int64 data is written as decimal strings.",
+        "schema": {"type": "string", "enum": ["number", "string"]},
+    },
+    "limit": {"schema": {"type": "integer", "minimum": 1, "maximum": LARGEST_PAGE, "default": DEFAULT_PAGE}},
+    "cursor": {"description": "The `next` of the page before.", "schema": {"type": "string"}},
+}
+_ERRORS = {
+    400: "The body cannot be read.",
+    401: "The API key is missing or wrong.",
+    403: "The key may only read; or, without keys, the Host or Origin is not allowed.",
+    404: "There is no such operator, session, blob or pipeline.",
+    408: "The body stalled.",
+    412: "A blob is not at the version asked for.",
+    413: "The request is past a size limit.",
+    422: "The request is readable but wrong.",
+    503: "The server is overloaded or the store is away. See Retry-After.",
+    507: "The store, or the tenant's quota, is full.",
+}
+
+
+def _ref(schema: str | Mapping[str, Any]) -> Schema:
+    return {"$ref": f"#/components/schemas/{schema}"} if isinstance(schema, str) else dict(schema)
+
+
+def _any_of(*names: str) -> list[Schema]:
+    return [_ref(name) for name in names]
+
+
+def _closed(properties: Mapping[str, Any], required: Iterable[str] = ()) -> Schema:
+    schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    return schema | {"required": names} if (names := list(required)) else schema
+
+
+def _call_schema(operator: Operator) -> Schema:
+    described = {name: _ref("Value") | {"description": declared.doc} for name, declared in operator.inputs.items()}
+    inputs = _closed(described, (name for name, declared in operator.inputs.items() if not declared.cuts))
+    if operator.repeats:
+        names = ", ".join(f"{name}_{number}" for number in (0, 1) for name in operator.inputs)
+        inputs = {"type": "object", "description": f"{names}, and so on.", "additionalProperties": _ref("Value")}
+    arguments = operator.arguments_model.model_json_schema()
+    saves = {
+        name: {"type": "string", "description": f"The blob to store it as. {output.doc}"}
+        for name, output in operator.outputs.items()
+    }
+    required = [part for part, needed in (("inputs", operator.inputs), ("args", "required" in arguments)) if needed]
+    return _closed({"inputs": inputs, "args": arguments, "save": _closed(saves)}, required)
+
+
+def _component_schemas() -> Schema:
+    types = [each for module in (documents, replies, inference) for each in vars(module).values() if is_typeddict(each)]
+    inputs: list[Any] = [(each, "validation", TypeAdapter(each)) for each in dict.fromkeys(types)]
+    _, generated = TypeAdapter.json_schemas(inputs, ref_template="#/components/schemas/{model}")
+    text = orjson.dumps(generated["$defs"]).replace(b'"$see":"', b'"$ref":"#/components/schemas/')
+    schemas: Schema = orjson.loads(text)
+    stored = _any_of("TensorResult", "MapResult", "IndexResult")
+    shape_call = schemas.pop("Call")
+    shape_call["properties"]["inputs"]["additionalProperties"] = {"anyOf": _any_of("ValueSpec", "Value")}
+    schemas |= {
+        "ShapeCall": shape_call | {"title": "ShapeCall"},
+        "Element": {
+            "anyOf": ELEMENT_SCHEMAS,
+            "description": 'Non-finite floats are "NaN", "Infinity" and "-Infinity".',
+        },
+        "Value": {
+            "anyOf": [
+                *_any_of("Tensor", "Rows", "Map", "Index", "BlobReference", "Element"),
+                {"type": "array", "items": {}},
+            ]
+        },
+        "StoredValue": {"anyOf": stored},
+        "Result": {"anyOf": [*stored, _ref("BlobInfo")]},
+        **{f"{name}Call": _call_schema(operator) for name, operator in OPERATORS.items()},
+    }
+    for schema in schemas.values():
+        # Pydantic titles every property, and generators turn each title into a type.
+        for described in (schema, schema.get("properties", {}).get("args", {})):
+            for member in described.get("properties", {}).values():
+                member.pop("title", None)
+    return schemas
+
+
+def _content(endpoint: Endpoint, schema: str | Mapping[str, Any], *, protobuf: bool = False) -> Schema:
+    if schema == "text/plain":
+        return {schema: {"schema": {"type": "string"}}}
+    content: Schema = {"application/json": {"schema": _ref(schema)}}
+    if is_inference(endpoint.path):
+        return content | ({"application/octet-stream": _BINARY} if endpoint.body else {})
+    if not endpoint.public:
+        content["application/msgpack"] = {"schema": _ref(schema)}
+    return content | ({"application/x-protobuf": _BINARY} if protobuf else {})
+
+
+def _run_first(sample: Sample) -> str:
+    return f' Run the example "{sample.after[1]}" of {sample.after[0]} first.' if sample.after else ""
+
+
+def _example(sample: Sample) -> Schema:
+    example = {"summary": sample.title, "value": sample.body}
+    return (
+        example | {"description": _run_first(sample).strip(), "x-run-first": sample.after} if sample.after else example
+    )
+
+
+def _parameters(endpoint: Endpoint) -> list[Schema]:
+    parameters = []
+    for name, takes_slashes in re.findall(r"{(\w+)(:path)?}", endpoint.path):
+        schema = {"type": "string", "minLength": 1, "maxLength": MAX_BLOB_NAME} if takes_slashes else {"type": "string"}
+        own = {
+            "schema": _SESSION if name == "name" and not takes_slashes else schema,
+            "example": endpoint.path_examples.get(name),
+        }
+        parameters.append({"name": name, "in": "path", "required": True, **_PARAMETERS.get(name, own)})
+    gives_data = not {"CallResult", "StoredValue"}.isdisjoint(map(str, endpoint.replies.values()))
+    for name in (*(endpoint.query or ()), *(["int64"] if gives_data else [])):
+        parameters.append({"name": name, "in": "query", **_PARAMETERS[name]})
+    return parameters + [{"name": name, "in": "header", "schema": {"type": "string"}} for name in endpoint.headers]
+
+
+def _operation(endpoint: Endpoint) -> Schema:
+    summary, _, description = endpoint.doc.partition("\n\n")
+    responses: Schema = {}
+    for status, schema in endpoint.replies.items():
+        responses[str(status)] = {"description": HTTPStatus(status).phrase}
+        if schema:
+            responses[str(status)]["content"] = _content(
+                endpoint, schema, protobuf=endpoint.protobuf and not endpoint.body
+            )
+    family = "InferenceError" if is_inference(endpoint.path) else "Problem"
+    for status in [503] if endpoint.public else _ERRORS:
+        if endpoint.body or status not in (400, 408):
+            responses[str(status)] = {"$ref": f"#/components/responses/{family}{status}"}
+    operation: Schema = {
+        "operationId": endpoint.operation,
+        "tags": [endpoint.tag],
+        "summary": summary,
+        "description": description,
+        "parameters": _parameters(endpoint),
+        "responses": responses,
+    }
+    if endpoint.public:
+        operation["security"] = []
+    if endpoint.body:
+        content = _content(endpoint, endpoint.body, protobuf=endpoint.protobuf)
+        content["application/json"]["examples"] = {sample.title: _example(sample) for sample in endpoint.samples}
+        operation["requestBody"] = {"required": endpoint.body_required, "content": content}
+    elif endpoint.samples:
+        operation["description"] = (description + _run_first(endpoint.samples[0])).strip()
+        operation["x-run-first"] = endpoint.samples[0].after
+    return operation
+
+
+def build_openapi(endpoints: Iterable[Endpoint]) -> Schema:
+    paths: Schema = {}
+    tags = dict(FAMILIES)
+    for endpoint in endpoints:
+        paths.setdefault(endpoint.path.replace(":path", ""), {})[endpoint.method.lower()] = _operation(endpoint)
+        tags.setdefault(endpoint.tag, "")
+    errors = {
+        f"{family}{status}": {"description": description, "content": {media_type: {"schema": _ref(family)}}}
+        for family, media_type in (("Problem", "application/problem+json"), ("InferenceError", "application/json"))
+        for status, description in _ERRORS.items()
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "opserve", "version": version("opserve"), "description": _DESCRIPTION},
+        "tags": [{"name": name, "description": description} for name, description in tags.items()],
+        "security": [{"apiKey": []}, {}],
+        "paths": paths,
+        "components": {
+            "schemas": _component_schemas(),
+            "responses": errors,
+            "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
+        },
+    }

@@ -1,0 +1,186 @@
+"""One HTTP request and its reply: what was asked, in which encoding, and what it has used so far."""
+
+import time
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from app.errors import WouldBlock
+from app.service import Service
+from app.store.spaces import space_of
+from ops.errors import TooLarge, quote
+from ops.values import Value, spec_of
+from schemas.documents import check_name
+from schemas.json_codec import read_json, text_bytes, write_json
+from schemas.msgpack_codec import read_msgpack, write_msgpack
+from schemas.reading import Body, Unreadable
+
+Decoded = TypeVar("Decoded")
+
+JSON, MSGPACK, PROTOBUF = b"application/json", b"application/msgpack", b"application/x-protobuf"
+HEADER_LENGTH = b"inference-header-content-length"
+
+# About a millisecond of work. More than this leaves the event loop.
+_HURRIED_BYTES = 1 << 20
+# Up to this much is not counted against the budget, so that large requests never crowd out tiny ones.
+FREE_BYTES = 1 << 17
+_INFLATE_STEP = 1 << 22
+_WINDOW_BITS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
+_UNREAD = object()
+
+
+class Reply(NamedTuple):
+    status: int = 200
+    pieces: Sequence[Body] = ()
+    media_type: bytes | None = None
+    headers: Sequence[tuple[bytes, bytes]] = ()
+
+
+@lru_cache(maxsize=256)
+def media_type_of(content_type: bytes) -> bytes:
+    return content_type.partition(b";")[0].strip().lower()
+
+
+@lru_cache(maxsize=256)
+def _negotiate(accept: bytes, offers: tuple[bytes, ...]) -> bytes | None:
+    """The offer that the Accept header names with the highest weight."""
+    best, best_weight = None, 0.0
+    for entry in accept.split(b","):
+        try:
+            weight = float(entry.replace(b" ", b"").partition(b";q=")[2].partition(b";")[0] or 1)
+        except ValueError:
+            continue
+        if media_type_of(entry) in offers and weight > best_weight:
+            best, best_weight = media_type_of(entry), weight
+    return best
+
+
+class Request:
+    # Defaults live on the class, since most requests never change them.
+    tenant = ""
+    may_write = False
+    hurried = True
+    body: Body = b""
+    body_limit = 0
+    is_binary = False
+    query: Mapping[str, str] = MappingProxyType({})
+    path: Mapping[str, str] = MappingProxyType({})
+    decoded_at = computed_at = 0.0
+    _decoded: Any = _UNREAD
+    _worked = _needed = _held = 0
+    _checkpoint: int | None = None
+
+    def __init__(self, service: Service, headers: dict[bytes, bytes], operation: str) -> None:
+        self.service = service
+        self.headers = headers
+        # The label in metrics and logs, so always one of a fixed set.
+        self.operation = operation
+        self.media_type = media_type_of(headers.get(b"content-type", JSON))
+
+    def work(self, size: int) -> None:
+        self._worked += size
+        if self._worked > _HURRIED_BYTES and self.hurried:
+            raise WouldBlock
+
+    def reserve(self, size: int) -> None:
+        self._needed += size
+        if self._needed > FREE_BYTES and self._needed > self._held:
+            self.service.budget.take(self._needed - self._held, self._held)
+            self._held = self._needed
+
+    def start_attempt(self) -> None:
+        """What an earlier attempt reserved is free for this one."""
+        if self._checkpoint is None:
+            self._checkpoint = self._needed
+        self._needed = self._checkpoint
+
+    def release(self) -> None:
+        if self._held:
+            self.service.budget.give_back(self._held)
+            self._held = 0
+
+    def expect_reply(self, value: Value) -> None:
+        if type(value) is np.ndarray and not value.dtype.hasobject:
+            self.work(value.nbytes)
+            if value.size > 1024 and self.reply_type() == JSON and not self.is_binary:
+                self.reserve(text_bytes(value))
+            return
+        self.work(8 * spec_of(value).weight)
+        self.reserve(sum(map(text_bytes, [value] if isinstance(value, np.ndarray) else value.export())))
+
+    def check_body_size(self, size: int) -> None:
+        if size > self.body_limit:
+            kind, flag = (
+                ("body", "body") if self.body_limit == self.service.settings.max_body_bytes else ("JSON body", "json")
+            )
+            hint = "" if flag == "body" else "; MessagePack may be larger"
+            raise TooLarge(
+                f"A {kind} is limited to {self.body_limit} bytes (--max-{flag}-bytes); got {size} or more{hint}."
+            )
+
+    def content(self) -> Body:
+        """The body, decompressed."""
+        encoding = self.headers.get(b"content-encoding")
+        if encoding is not None and (encoding := encoding.lower()) != b"identity" and self.body:
+            if encoding not in _WINDOW_BITS:
+                raise Unreadable(f"Content-Encoding must be gzip or deflate; got {quote(encoding.decode('latin-1'))}.")
+            if self.hurried:
+                raise WouldBlock
+            self.body = self._inflate(memoryview(self.body), _WINDOW_BITS[encoding])
+            del self.headers[b"content-encoding"]
+        return self.body
+
+    def _inflate(self, compressed: memoryview, window_bits: int) -> Body:
+        inflated = bytearray()
+        inflater = zlib.decompressobj(window_bits)
+        pending = b""
+        while compressed or pending or not inflater.eof:
+            if inflater.eof:
+                inflater = zlib.decompressobj(window_bits)
+            if not pending:
+                pending, compressed = bytes(compressed[:16384]), compressed[16384:]
+            try:
+                piece = inflater.decompress(pending, _INFLATE_STEP)
+            except zlib.error as error:
+                raise Unreadable(f"The body does not match its Content-Encoding: {error}.") from None
+            if not (piece or pending or inflater.eof):
+                raise Unreadable("The compressed body ends too soon.")
+            pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            self.check_body_size(len(inflated) + len(piece))
+            self.reserve(len(piece))
+            inflated += piece
+        return memoryview(inflated)
+
+    def decoded(self, decode: Callable[["Request"], Decoded]) -> Decoded:
+        """Decode the body once, even if the request moves to a thread and starts over."""
+        if self._decoded is _UNREAD:
+            self._decoded = decode(self)
+        decoded: Decoded = self._decoded
+        return decoded
+
+    def document(self, *, if_empty: Any = _UNREAD) -> Any:
+        return if_empty if not self.body and if_empty is not _UNREAD else self.decoded(Request._read_document)
+
+    def _read_document(self) -> Any:
+        read = read_msgpack if self.media_type == MSGPACK else read_json
+        return read(self.content(), self.service.limits, self.reserve)
+
+    def space(self) -> str:
+        return space_of(self.tenant, check_name(self.path["session"], "session"))
+
+    def queried_space(self) -> str | None:
+        return space_of(self.tenant, self.query["session"]) if "session" in self.query else None
+
+    def reply_type(self, offers: tuple[bytes, ...] = (JSON, MSGPACK)) -> bytes:
+        accept = self.headers.get(b"accept")
+        return (accept and _negotiate(accept, offers)) or (MSGPACK if self.media_type == MSGPACK else JSON)
+
+    def reply(self, document: Any, status: int = 200, headers: Sequence[tuple[bytes, bytes]] = ()) -> Reply:
+        self.computed_at = time.perf_counter()
+        if self.reply_type() == MSGPACK:
+            return Reply(status, write_msgpack(document), MSGPACK, headers)
+        return Reply(status, write_json(document, int64_as_string=self.query.get("int64") == "string"), JSON, headers)

@@ -1,0 +1,111 @@
+"""Start serving: check everything that can be wrong, open the port, and hand over to uvicorn."""
+
+import errno
+import os
+import socket
+import sys
+import tempfile
+import threading
+from functools import partial
+
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from app.auth import KEYS_VARIABLE, parse_keys
+from app.errors import StartupError
+from app.main import create_app
+from app.service import open_backend
+from app.settings import Settings, is_loopback
+from app.telemetry import SHARED_METRICS_VARIABLE
+from ops.jit import warm_kernels
+
+_SLOW_WARM_UP_SECONDS = 3
+# Longer than the idle timeout of the usual load balancers and clients, so that they close first.
+_KEEP_ALIVE_SECONDS = 75
+_SHUTDOWN_SECONDS = 60
+
+
+def serve(settings: Settings) -> None:
+    tenants = {identity.tenant for identity in parse_keys(os.environ.get(KEYS_VARIABLE, "")).values()}
+    listener = _bind(settings, has_keys=bool(tenants))
+    backend = open_backend(settings)
+    backend.close()
+    warm_up()
+    config = uvicorn.Config(
+        partial(create_app, settings),
+        factory=True,
+        loop="uvloop",
+        http="httptools",
+        ws="none",
+        lifespan="on",
+        workers=settings.workers,
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        timeout_worker_healthcheck=_SHUTDOWN_SECONDS,
+    )
+    try:
+        listener.listen(config.backlog)
+    except OSError as error:
+        raise _cannot_listen(settings, error) from None
+    _announce(settings, listener, backend.description, len(tenants))
+    if settings.workers == 1:
+        uvicorn.Server(config).run([listener])
+        return
+    with tempfile.TemporaryDirectory(prefix="opserve-metrics-") as shared:
+        os.environ[SHARED_METRICS_VARIABLE] = shared
+        Multiprocess(config, [listener]).run()
+
+
+def _bind(settings: Settings, *, has_keys: bool) -> socket.socket:
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[
+            0
+        ]
+        if not (has_keys or settings.no_auth or is_loopback(str(address[0]))):
+            raise StartupError(
+                f"{settings.host} is beyond loopback and there are no API keys; set {KEYS_VARIABLE}, or pass --no-auth"
+            )
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if sys.platform == "linux":
+            # Connections inherit it: the kernel drops a client that stops reading its reply.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(settings.client_timeout * 1000))
+        listener.bind(address)
+    except (OSError, UnicodeError) as error:
+        raise _cannot_listen(settings, error) from None
+    return listener
+
+
+def _cannot_listen(settings: Settings, error: Exception) -> StartupError:
+    busy = getattr(error, "errno", None) == errno.EADDRINUSE
+    reason = "the port is already in use; choose another with --port" if busy else getattr(error, "strerror", error)
+    return StartupError(f"cannot listen on {settings.host}:{settings.port}: {reason}")
+
+
+def warm_up() -> None:
+    message = "Compiling kernels. Only the first start does this; it takes about half a minute."
+    notice = threading.Timer(_SLOW_WARM_UP_SECONDS, print, [message], {"flush": True})
+    notice.daemon = True
+    notice.start()
+    warm_kernels()
+    notice.cancel()
+
+
+def _announce(settings: Settings, listener: socket.socket, store: str, tenants: int) -> None:
+    host, port = listener.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    access = (
+        f"API keys for {tenants} tenant(s)" if tenants else f"no API keys; accepts the hosts {settings.allowed_hosts}"
+    )
+    print(
+        f"opserve is listening on {url} with {settings.workers} worker(s). Ctrl+C stops it.",
+        f"  Store:  {store}",
+        f"  Access: {access}",
+        f"  Try it: {url}/docs",
+        sep="\n",
+        flush=True,
+    )

@@ -78,8 +78,13 @@ def _call_schema(operator: Operator) -> Schema:
 
 
 def _component_schemas() -> Schema:
-    types = [each for module in (documents, replies, inference) for each in vars(module).values() if is_typeddict(each)]
-    inputs: list[Any] = [(each, "validation", TypeAdapter(each)) for each in dict.fromkeys(types)]
+    types = [
+        each
+        for module in (documents, replies, inference)
+        for each in vars(module).values()
+        if is_typeddict(each) and each.__module__ == module.__name__
+    ]
+    inputs: list[Any] = [(each, "validation", TypeAdapter(each)) for each in types]
     _, generated = TypeAdapter.json_schemas(inputs, ref_template="#/components/schemas/{model}")
     text = orjson.dumps(generated["$defs"]).replace(b'"$see":"', b'"$ref":"#/components/schemas/')
     schemas: Schema = orjson.loads(text)

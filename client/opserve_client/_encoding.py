@@ -1,0 +1,202 @@
+"""Values as MessagePack. Large arrays are sent from where they lie."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+
+from opserve_client._errors import Invalid, TooLarge
+from opserve_client._values import Array, Blob, Index, Map, Rows, Spec
+
+Piece: TypeAlias = bytes | memoryview
+
+# Below this, a copy costs less than avoiding it.
+LARGE_BYTES = 256 * 1024
+_NAMES = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "bool")
+DTYPES = {name: np.dtype(name).newbyteorder("<") for name in _NAMES}
+_NAME_OF = {dtype: name for name, dtype in DTYPES.items()}
+_AS_WRITTEN = frozenset({list, tuple, int, float, bool, str, range, type(None)})
+_MARK = secrets.token_bytes(16)
+_GAP = msgspec.Raw(_MARK)
+_BIN32 = b"\xc6"
+
+
+class _Elements:
+    """Tells an array that goes as `bin` from one that a caller has left inside a list."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+
+def pack(document: object) -> list[Piece]:
+    large: list[Array] = []
+
+    def convert(value: object) -> object:
+        if type(value) is not _Elements:
+            return _plain(value)
+        if value.array.nbytes < LARGE_BYTES:
+            return value.array.data
+        large.append(value.array)
+        return _GAP
+
+    try:
+        packed = msgspec.msgpack.encode(document, enc_hook=convert)
+    except OverflowError:
+        raise _unsendable("An integer must fit in 64 bits.") from None
+    except UnicodeEncodeError:
+        raise _unsendable("A string must be valid Unicode; got a lone surrogate.") from None
+    if not large:
+        return [packed]
+    first, *rest = packed.split(_MARK)
+    pieces: list[Piece] = [first]
+    for array, following in zip(large, rest, strict=True):
+        if array.nbytes >= 2**32:
+            raise TooLarge(f"MessagePack holds arrays of under 4 GiB; got {array.nbytes} bytes.", "too_large")
+        pieces += (_BIN32 + array.nbytes.to_bytes(4), array.data.cast("B"), following)
+    return pieces
+
+
+def write_inputs(inputs: Mapping[str, object]) -> dict[str, object]:
+    return {name: write_value(value, f"inputs.{name}") for name, value in inputs.items()}
+
+
+def write_value(value: Any, field: str | None) -> object:
+    # Python data never passes through numpy, which would round an id that sits beside a float.
+    # The server picks its dtype, and refuses any element that does not fit.
+    if type(value) in _AS_WRITTEN:
+        return value
+    if type(value) is np.ndarray:
+        return _tensor(value, field)
+    if isinstance(value, Blob):
+        return {"blob": value.name} if value.version is None else {"blob": value.name, "version": value.version}
+    if isinstance(value, Rows):
+        return _rows(value, field)
+    if isinstance(value, Map):
+        return _column("key", value.keys, field) | _column("value", value.values, field)
+    if isinstance(value, Index):
+        return _column("key", value.keys, field) | {"frozen": value.frozen, "max_elements": value.max_elements}
+    if isinstance(value, Spec):
+        return _spec(value)
+    if isinstance(value, Mapping):
+        return {"keys": list(value), "values": list(value.values())}
+    if isinstance(value, list | tuple | int) or (isinstance(value, str) and not isinstance(value, np.generic)):
+        return value
+    return _tensor(_as_array(value, field), field)
+
+
+def write_pipeline(definition: Mapping[str, Any]) -> dict[str, Any]:
+    """A definition is the server's own document, so a dict in it is no map. Other values work as in a call."""
+
+    def with_values(part: Any) -> Any:
+        if not (isinstance(part, Mapping) and isinstance(part.get("inputs"), Mapping)):
+            return part
+        inputs = {
+            name: value if isinstance(value, dict) else write_value(value, name)
+            for name, value in part["inputs"].items()
+        }
+        return {**part, "inputs": inputs}
+
+    written = dict(with_values(definition))
+    if isinstance(written.get("steps"), list | tuple):
+        written["steps"] = [with_values(step) for step in written["steps"]]
+    return written
+
+
+def _as_array(value: Any, field: str | None) -> Array:
+    if not hasattr(value, "__array__"):
+        raise _unsendable(f"A value is an array, list, number, string or dict; got {type(value).__name__}.", field)
+    if np.ma.is_masked(value):
+        raise _unsendable("An array must have no masked elements; fill them first.", field)
+    array = np.asarray(value)
+    # pandas and Arrow hand over integers as floats when some are missing, or other columns hold floats.
+    declared = next((getattr(value, name) for name in ("dtypes", "dtype", "type") if hasattr(value, name)), "")
+    if array.dtype.kind == "f" and "int" in str(declared).lower():
+        raise _unsendable("These integers would become floats, since some are missing or stand beside floats.", field)
+    return array
+
+
+def _tensor(array: Array, field: str | None) -> dict[str, object]:
+    dtype, data = _elements(array, field)
+    return {"dtype": dtype, "shape": array.shape, "data": data} if dtype else {"shape": array.shape, "data": data}
+
+
+def _column(name: str, column: Any, field: str | None) -> dict[str, object]:
+    if isinstance(column, list | tuple | range):
+        return {f"{name}s": column}
+    array = _as_array(column, field)
+    if array.ndim != 1:
+        raise _unsendable(f"{name}s must be 1-D; got shape {list(array.shape)}.", field)
+    dtype, data = _elements(array, field)
+    return {f"{name}_dtype": dtype, f"{name}s": data} if dtype else {f"{name}s": data}
+
+
+def _elements(array: Array, field: str | None) -> tuple[str | None, object]:
+    """The dtype, if the array settles it, and the flat data."""
+    name = _NAME_OF.get(array.dtype)
+    if name is not None:
+        return name, _Elements(array.ravel())
+    if array.dtype.kind == "O":
+        items = array.ravel().tolist()
+        return ("string" if not items or isinstance(items[0], str) else None), items
+    name = dtype_name(array.dtype)
+    if name == "string":
+        return name, array.ravel().tolist()
+    if name not in DTYPES:
+        hint = "; decode it to str" if array.dtype.kind == "S" else ""
+        raise _unsendable(f"An array holds numbers, booleans or str; got dtype {array.dtype}{hint}.", field)
+    if array.dtype.name == "uint64":
+        if array.max(initial=0) >= 2**63:
+            position = int((array >= 2**63).argmax())
+            detail = f"uint64 is sent as int64, which cannot hold {array.flat[position]}"
+            raise _unsendable(f"{detail}; .view('int64') keeps the bits.", f"{field or 'data'}[{position}]")
+        array = array.view(np.dtype(np.int64).newbyteorder(array.dtype.byteorder))
+    return name, _Elements(array.astype(DTYPES[name], order="C", copy=False).ravel())
+
+
+def _rows(value: Rows, field: str | None) -> dict[str, object]:
+    rows, dtype = list(value.rows), value.dtype
+    if dtype is None and set(map(type, rows)) == {np.ndarray}:
+        # An empty row is float64 unless its maker says otherwise, so it has no say.
+        dtypes = {np.asarray(row).dtype for row in rows if np.size(row)}
+        dtype = dtypes.pop() if len(dtypes) == 1 and np.dtype(object) not in dtypes else None
+    return {"rows": rows} if dtype is None else {"rows": rows, "dtype": dtype_name(dtype)}
+
+
+def _spec(spec: Spec) -> dict[str, object]:
+    dtypes = {"dtype": spec.dtype, "key_dtype": spec.key_dtype, "value_dtype": spec.value_dtype}
+    written: dict[str, object] = {name: dtype_name(dtype) for name, dtype in dtypes.items() if dtype is not None}
+    return written if spec.shape is None else written | {"shape": spec.shape}
+
+
+def dtype_name(dtype: Any) -> str:
+    """The server's name for the dtype that carries this one."""
+    if isinstance(dtype, str):
+        return dtype
+    dtype = np.dtype(dtype)
+    if dtype.kind in "UTO":
+        return "string"
+    return "int64" if dtype.name in ("uint32", "uint64") else str(dtype.name)
+
+
+def _plain(value: Any) -> object:
+    """What MessagePack lacks a form for, inside a list or among the arguments."""
+    if isinstance(value, np.dtype | type):
+        return "string" if np.dtype(value).kind in "UTO" else np.dtype(value).name
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, range):
+        return list(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    array = _as_array(value, None)
+    if array.dtype.kind != "O" and dtype_name(array.dtype) not in (*DTYPES, "string"):
+        raise _unsendable(f"An element is a number, boolean or str; got {array.dtype}.")
+    return array.tolist()
+
+
+def _unsendable(detail: str, field: str | None = None) -> Invalid:
+    return Invalid(detail, "invalid_value", field)

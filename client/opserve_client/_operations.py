@@ -1,0 +1,274 @@
+"""Every call of the API, written once for the sync and async clients."""
+
+import re
+from collections.abc import Mapping
+from types import EllipsisType
+from typing import Any, TypeAlias, TypeVar
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from opserve_client._drivers import operation
+from opserve_client._encoding import write_inputs, write_pipeline, write_value
+from opserve_client._errors import Invalid
+from opserve_client._exchange import Endpoint, Reply, Steps
+from opserve_client._replies import (
+    BlobInfo,
+    Outputs,
+    PipelineInfo,
+    SessionInfo,
+    Versioned,
+    read_outputs,
+    read_specs,
+    read_value,
+)
+from opserve_client._values import Spec
+
+Item = TypeVar("Item")
+Named: TypeAlias = Mapping[str, Any]
+Names: TypeAlias = Mapping[str, str]
+
+# These change a stored input, so a lost reply leaves its state unknown.
+CHANGING_OPERATORS = frozenset({"MapUpdate", "MapErase", "IndexGet", "IndexFreeze", "IndexLoad"})
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_PAGE_SIZE = 1000
+
+
+class _Renamed(msgspec.Struct):
+    blobs: list[BlobInfo]
+
+
+class _Calls:
+    """What works with or without a session."""
+
+    _endpoint: Endpoint
+    _query = ""
+
+    @operation
+    def run(
+        self,
+        op: str,
+        inputs: Named | None = None,
+        /,
+        *,
+        args: Named | None = None,
+        save: Names | None = None,
+        **named: Any,
+    ) -> Steps[Outputs]:
+        """Run an operator on inputs given by keyword, in a mapping, or both.
+
+        `save` maps output names to the blobs that are to hold them, and needs a session.
+        """
+        repeatable = not (save or (self._query and op in CHANGING_OPERATORS))
+        target = f"/v1/ops/{check_name(op, 'An operator')}{self._query}"
+        reply = yield from self._endpoint.exchange(
+            "POST", target, _call(inputs, named, args, save), repeatable=repeatable
+        )
+        return reply.read(read_outputs)
+
+    @operation
+    def infer(
+        self, op: str, inputs: Named | None = None, /, *, args: Named | None = None, **named: Any
+    ) -> Steps[dict[str, Spec]]:
+        """Give each output's dtype and shape without running the operator. An input may be a Spec."""
+        target = f"/v1/ops/{check_name(op, 'An operator')}/shape{self._query}"
+        reply = yield from self._endpoint.exchange("POST", target, _call(inputs, named, args, None), repeatable=True)
+        return reply.read(read_specs)
+
+    @operation
+    def run_pipeline(
+        self,
+        pipeline: str | Named,
+        inputs: Named | None = None,
+        /,
+        *,
+        save: Names | None = None,
+        idempotent: bool = False,
+        **named: Any,
+    ) -> Steps[Outputs]:
+        """Run a definition, or the session's stored pipeline of that name, as one transaction.
+
+        The client cannot see a stored pipeline's steps. `idempotent=True` lets it send the call again
+        after a lost connection.
+        """
+        document = _call(inputs, named, None, save)
+        if isinstance(pipeline, str):
+            target, changes = f"{self._pipeline_path(pipeline)}/run", True
+        else:
+            target, document["pipeline"] = f"/v1/pipelines/run{self._query}", write_pipeline(pipeline)
+            changes = bool(save or (self._query and _has_changing_step(pipeline)))
+        reply = yield from self._endpoint.exchange("POST", target, document, repeatable=idempotent or not changes)
+        return reply.read(read_outputs)
+
+    def _pipeline_path(self, name: str) -> str:
+        raise Invalid("Stored pipelines live in a session; use client.session(NAME).", "session_required")
+
+    def _get(self, target: str, headers: httpx.Headers | None = None) -> Steps[Reply]:
+        return self._endpoint.exchange("GET", target, repeatable=True, headers=headers)
+
+    def _list(self, path: str, kind: type[Item]) -> Steps[list[Item]]:
+        items: list[Item] = []
+        cursor = ""
+        while True:
+            page = (yield from self._get(f"{path}?limit={_PAGE_SIZE}{cursor}")).read_as(dict[str, Any])
+            items += (msgspec.convert(item, kind) for item in page[path.rpartition("/")[2]])
+            if page["next"] is None:
+                return items
+            cursor = f"&cursor={quote(page['next'], safe='')}"
+
+
+class ClientOperations(_Calls):
+    @operation
+    def operators(self) -> Steps[dict[str, dict[str, Any]]]:
+        """Describe every operator, by name: its inputs, arguments, outputs and examples."""
+        catalogue = (yield from self._get("/v1/ops")).read_as(dict[str, Any])
+        return {operator["name"]: operator for operator in catalogue["ops"]}
+
+    @operation
+    def sessions(self) -> Steps[list[SessionInfo]]:
+        """List all the tenant's sessions, by name."""
+        return self._list("/v1/sessions", SessionInfo)
+
+    @operation
+    def create_session(self, *, ttl_seconds: float | None = None) -> Steps[SessionInfo]:
+        """Create a session with a generated name."""
+        reply = yield from self._endpoint.exchange(
+            "POST", "/v1/sessions", {"ttl_seconds": ttl_seconds}, repeatable=False
+        )
+        return reply.read_as(SessionInfo)
+
+
+class SessionOperations(_Calls):
+    def __init__(self, endpoint: Endpoint, transport: Any, name: str) -> None:
+        self.name = check_name(name, "A session")
+        self._endpoint, self._transport = endpoint, transport
+        self._path, self._query = f"/v1/sessions/{name}", f"?session={name}"
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name} at {self._endpoint.url}>"
+
+    @operation
+    def create(self, *, ttl_seconds: float | EllipsisType | None = ...) -> Steps[SessionInfo]:
+        """Create the session if need be, as any write does. `ttl_seconds` sets its idle lifetime; None removes it."""
+        settings = {} if ttl_seconds is ... else {"ttl_seconds": ttl_seconds}
+        return (yield from self._endpoint.exchange("PUT", self._path, settings, repeatable=True)).read_as(SessionInfo)
+
+    @operation
+    def info(self) -> Steps[SessionInfo]:
+        """Describe the session."""
+        return (yield from self._get(self._path)).read_as(SessionInfo)
+
+    @operation
+    def drop(self) -> Steps[None]:
+        """Delete the session, with its blobs and pipelines."""
+        yield from self._write("DELETE", self._path)
+
+    @operation
+    def blobs(self) -> Steps[list[BlobInfo]]:
+        """List all the session's blobs, by name."""
+        return self._list(f"{self._path}/blobs", BlobInfo)
+
+    @operation
+    def put(self, name: str, value: Any, *, if_version: str | None = None, if_absent: bool = False) -> Steps[BlobInfo]:
+        """Store a tensor, map or index, or a copy of a Blob, replacing any blob of that name."""
+        if value is None:
+            raise Invalid("A blob needs a value; got None.", "invalid_value")
+        reply = yield from self._write("PUT", self._blob_path(name), write_value(value, None), if_version, if_absent)
+        return reply.read_as(BlobInfo)
+
+    @operation
+    def get(self, name: str) -> Steps[Any]:
+        """Read a blob: an array, a Map or an Index."""
+        return (yield from self._get(self._blob_path(name))).read(read_value)
+
+    @operation
+    def get_versioned(self, name: str) -> Steps[Versioned]:
+        """Read a blob and its version."""
+        reply = yield from self._get(self._blob_path(name))
+        return Versioned(reply.read(read_value), reply.version)
+
+    @operation
+    def get_if_changed(self, name: str, version: str) -> Steps[Versioned | None]:
+        """Read a blob and its version, or give None if it is still at `version`."""
+        reply = yield from self._get(self._blob_path(name), httpx.Headers({"if-none-match": f'"{version}"'}))
+        return None if reply.response.status_code == 304 else Versioned(reply.read(read_value), reply.version)
+
+    @operation
+    def delete(self, name: str, *, if_version: str | None = None) -> Steps[None]:
+        """Delete a blob."""
+        yield from self._write("DELETE", self._blob_path(name), None, if_version)
+
+    @operation
+    def rename(self, names: Names) -> Steps[dict[str, BlobInfo]]:
+        """Rename blobs all at once, replacing the targets. Gives each blob under its new name."""
+        reply = yield from self._write("POST", f"{self._path}/rename", {"blobs": names})
+        return {blob.name: blob for blob in reply.read_as(_Renamed).blobs}
+
+    @operation
+    def pipelines(self) -> Steps[list[PipelineInfo]]:
+        """List all the session's pipelines, by name."""
+        return self._list(f"{self._path}/pipelines", PipelineInfo)
+
+    @operation
+    def put_pipeline(
+        self, name: str, definition: Named, *, if_version: str | None = None, if_absent: bool = False
+    ) -> Steps[PipelineInfo]:
+        """Check a pipeline and store it."""
+        reply = yield from self._write(
+            "PUT", self._pipeline_path(name), write_pipeline(definition), if_version, if_absent
+        )
+        return reply.read_as(PipelineInfo)
+
+    @operation
+    def get_pipeline(self, name: str) -> Steps[dict[str, Any]]:
+        """Read a pipeline's definition."""
+        return (yield from self._get(self._pipeline_path(name))).read_as(dict[str, Any])
+
+    @operation
+    def delete_pipeline(self, name: str, *, if_version: str | None = None) -> Steps[None]:
+        """Delete a pipeline."""
+        yield from self._write("DELETE", self._pipeline_path(name), None, if_version)
+
+    def _write(
+        self, method: str, target: str, document: object = None, if_version: str | None = None, if_absent: bool = False
+    ) -> Steps[Reply]:
+        # Not even a PUT is repeatable: the second could undo what another writer did after the first.
+        conditions = httpx.Headers({"if-none-match": "*"} if if_absent else None)
+        if if_version is not None:
+            conditions["if-match"] = f'"{if_version}"'
+        return self._endpoint.exchange(method, target, document, repeatable=False, headers=conditions)
+
+    def _blob_path(self, name: str) -> str:
+        # Dots too, since URL libraries and proxies resolve "." and "..".
+        return f"{self._path}/blobs/{quote(name, safe='', errors='surrogatepass').replace('.', '%2E')}"
+
+    def _pipeline_path(self, name: str) -> str:
+        return f"{self._path}/pipelines/{check_name(name, 'A pipeline')}"
+
+
+def check_name(name: str, what: str) -> str:
+    """Checked here because a slash, even escaped, would lead to another route."""
+    if not _NAME.fullmatch(name):
+        raise Invalid(f"{what} name has 1 to 64 letters, digits, - or _; got {name[:80]!r}.", "invalid_name")
+    return name
+
+
+def _call(inputs: Named | None, named: Named, args: Named | None, save: Names | None) -> dict[str, object]:
+    if inputs is not None:
+        if not isinstance(inputs, Mapping):
+            raise TypeError(f"Inputs go by name, as keywords or in a mapping; got a bare {type(inputs).__name__}.")
+        if twice := named.keys() & inputs.keys():
+            raise TypeError(f"The input {min(twice)!r} is given twice.")
+        named = {**inputs, **named}
+    document: dict[str, object] = {"inputs": write_inputs(named)}
+    if args is not None:
+        document["args"] = args
+    if save is not None:
+        document["save"] = save
+    return document
+
+
+def _has_changing_step(definition: Named) -> bool:
+    steps = definition.get("steps") or ()
+    return any(isinstance(step, Mapping) and str(step.get("op")) in CHANGING_OPERATORS for step in steps)

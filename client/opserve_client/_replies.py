@@ -1,0 +1,124 @@
+"""Replies as Python values. Large arrays stay in the buffer that they arrived in."""
+
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+from opserve_client._encoding import DTYPES, LARGE_BYTES
+from opserve_client._values import Array, Index, Map, Spec
+
+
+class Outputs(dict[str, Any]):
+    """A call's outputs by name: arrays, a Map or Index, or a BlobInfo for one that was saved.
+
+    `versions` gives the version of each stored blob that the call used, as of its end.
+    """
+
+    versions: dict[str, str]
+
+
+class Versioned(NamedTuple):
+    value: Any
+    version: str
+
+
+class BlobInfo(msgspec.Struct, frozen=True, repr_omit_defaults=True):
+    """A stored blob. `size` counts elements or keys."""
+
+    name: str = msgspec.field(name="blob")
+    kind: Literal["tensor", "map", "index"]
+    version: str
+    size: int
+    bytes: int
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    key_dtype: str | None = None
+    value_dtype: str | None = None
+    frozen: bool | None = None
+    max_elements: int | None = None
+
+
+class SessionInfo(msgspec.Struct, frozen=True):
+    name: str = msgspec.field(name="session")
+    created: str
+    ttl_seconds: float | None
+
+
+class PipelineInfo(msgspec.Struct, frozen=True):
+    name: str = msgspec.field(name="pipeline")
+    version: str
+    bytes: int
+
+
+class _Value(msgspec.Struct, gc=False):
+    """Any form of value. Typed as memoryview, a `bin` is not copied."""
+
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    data: memoryview | list[str] | None = None
+    key_dtype: str = ""
+    value_dtype: str = ""
+    keys: memoryview | list[str] | None = None
+    values: memoryview | None = None
+    frozen: bool = False
+    max_elements: int = 0
+
+
+class _Call(msgspec.Struct, gc=False):
+    outputs: dict[str, msgspec.Raw]
+    versions: dict[str, str] = {}
+
+
+class _Shapes(msgspec.Struct):
+    outputs: dict[str, dict[str, Any]]
+
+
+_decode_value = msgspec.msgpack.Decoder(_Value).decode
+_decode_call = msgspec.msgpack.Decoder(_Call).decode
+
+
+def read_outputs(body: memoryview) -> Outputs:
+    call, outputs = _decode_call(body), Outputs()
+    outputs.versions = call.versions
+    for name, written in call.outputs.items():
+        outputs[name] = read_value(body, written)
+    return outputs
+
+
+def read_value(body: memoryview, part: msgspec.Raw | None = None) -> Array | Map | Index | BlobInfo:
+    written = body if part is None else part
+    value = _decode_value(written)
+    if value.data is not None:
+        flat = _array(value.data, value.dtype, body)
+        return flat if len(value.shape) == 1 else flat.reshape(value.shape)
+    if value.keys is None:
+        return msgspec.msgpack.decode(written, type=BlobInfo)
+    keys = _array(value.keys, value.key_dtype, body)
+    if value.values is None:
+        return Index(keys, value.frozen, value.max_elements)
+    return Map(keys, _array(value.values, value.value_dtype, body))
+
+
+def read_specs(body: memoryview) -> dict[str, Spec]:
+    return {
+        name: Spec(spec["dtype"], tuple(spec["shape"])) if "shape" in spec else Spec(**spec)
+        for name, spec in msgspec.msgpack.decode(body, type=_Shapes).outputs.items()
+    }
+
+
+def _array(data: memoryview | list[str], dtype: str, body: memoryview) -> Array:
+    """The result is aligned and writable."""
+    if isinstance(data, list):
+        # numpy's own str dtype would drop trailing NULs.
+        return np.fromiter(data, object, len(data))
+    array = np.frombuffer(data, DTYPES[dtype])
+    if len(data) < LARGE_BYTES or body.readonly:
+        return array.copy()
+    # A `bin` starts at any byte. The ten before it, its key and header, have been read: slide it back over them.
+    start = array.ctypes.data - np.frombuffer(body, np.uint8).ctypes.data
+    aligned = start - array.ctypes.data % array.itemsize
+    place = body[aligned : aligned + len(data)]
+    if aligned != start:
+        place[:] = body[start : start + len(data)]
+    return np.frombuffer(place, array.dtype)

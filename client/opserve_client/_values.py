@@ -1,0 +1,64 @@
+"""The values that are not plain tensors."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """A value stored in the call's session. With a `version`, the call fails unless it is that one."""
+
+    name: str
+    version: str | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rows:
+    """Ragged rows, standing for an input and the `lengths` that cut it."""
+
+    rows: Iterable[Sequence[Any] | Array]
+    dtype: DTypeLike | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Map:
+    """A map as two aligned arrays, which give it their dtypes."""
+
+    keys: Array
+    values: Array
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def to_dict(self) -> dict[Any, int]:
+        return dict(zip(self.keys.tolist(), self.values.tolist(), strict=True))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Index:
+    """A vocabulary, whose keys have the ids 1, 2, 3 and so on."""
+
+    keys: Array
+    frozen: bool = False
+    max_elements: int = 2**31 - 1
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """A value without its data: a tensor's dtype and shape, a map's two dtypes, or an index's key dtype.
+
+    None in a shape is a size that is free, or depends on data.
+    """
+
+    dtype: DTypeLike | None = None
+    shape: tuple[int | None, ...] | None = None
+    key_dtype: DTypeLike | None = None
+    value_dtype: DTypeLike | None = None

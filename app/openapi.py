@@ -16,7 +16,7 @@ from app.routes.common import DEFAULT_PAGE
 from ops.operator import Operator
 from ops.registry import FAMILIES, OPERATORS
 from schemas import documents, inference, replies
-from schemas.documents import ELEMENT_SCHEMAS, MAX_BLOB_NAME, NAME_PATTERN
+from schemas.documents import MAX_BLOB_NAME, NAME_PATTERN
 
 Schema = dict[str, Any]
 
@@ -35,6 +35,19 @@ _PARAMETERS: dict[str, Schema] = {
     "limit": {"schema": {"type": "integer", "minimum": 1, "maximum": LARGEST_PAGE, "default": DEFAULT_PAGE}},
     "cursor": {"description": "The `next` of the page before.", "schema": {"type": "string"}},
 }
+_HEADERS = {
+    "If-Match": "Go ahead only at this version, as the ETag gave it; `*` for any.",
+    "If-None-Match": "Go ahead only at another version; `*` for only if there is none.",
+    "Inference-Header-Content-Length": "The length of the JSON, when raw tensors follow it.",
+}
+_TAGS = {
+    "Catalogue": "The operators and dtypes, and shape inference.",
+    "Sessions": "A session holds stored blobs and pipelines. The first write to one creates it.",
+    "Blobs": "Stored tensors, maps and indices.",
+    "Pipelines": "Several operators in one request and one transaction.",
+    "Open Inference": "The protocol of KServe and Triton. A model is an operator on tensors, or SESSION.PIPELINE.",
+    "Operations": "Health and metrics. They need no key.",
+}
 _ERRORS = {
     400: "The body cannot be read.",
     401: "The API key is missing or wrong.",
@@ -44,7 +57,7 @@ _ERRORS = {
     412: "A blob is not at the version asked for.",
     413: "The request is past a size limit.",
     422: "The request is readable but wrong.",
-    503: "The server is overloaded or the store is away. See Retry-After.",
+    503: "The server is overloaded or the store is away.",
     507: "The store, or the tenant's quota, is full.",
 }
 
@@ -69,12 +82,27 @@ def _call_schema(operator: Operator) -> Schema:
         names = ", ".join(f"{name}_{number}" for number in (0, 1) for name in operator.inputs)
         inputs = {"type": "object", "description": f"{names}, and so on.", "additionalProperties": _ref("Value")}
     arguments = operator.arguments_model.model_json_schema()
+    del arguments["title"]
+    for argument in arguments["properties"].values():
+        # A generator would make an argument that has a `default` required, or send it unasked.
+        if "default" in argument:
+            argument["description"] += f" Default: `{orjson.dumps(argument.pop('default')).decode()}`."
     saves = {
         name: {"type": "string", "description": f"The blob to store it as. {output.doc}"}
         for name, output in operator.outputs.items()
     }
     required = [part for part, needed in (("inputs", operator.inputs), ("args", "required" in arguments)) if needed]
     return _closed({"inputs": inputs, "args": arguments, "save": _closed(saves)}, required)
+
+
+def _reply_schema(operator: Operator) -> Schema:
+    outputs = {
+        name: _ref(f"{output.kind.title()}OrBlob") | {"description": output.doc}
+        for name, output in operator.outputs.items()
+    }
+    always = (name for name, output in operator.outputs.items() if not output.only_if)
+    versions = {"type": "object", "additionalProperties": {"type": "string"}}
+    return _closed({"outputs": _closed(outputs, always), "versions": versions}, ["outputs"])
 
 
 def _component_schemas() -> Schema:
@@ -93,8 +121,13 @@ def _component_schemas() -> Schema:
     shape_call["properties"]["inputs"]["additionalProperties"] = {"anyOf": _any_of("ValueSpec", "Value")}
     schemas |= {
         "ShapeCall": shape_call | {"title": "ShapeCall"},
+        # A schema of its own, so that generated decoders try it before double, which would round large ids.
+        "IntegerOrString": {
+            "anyOf": [{"type": "integer", "format": "int64"}, {"type": "string"}],
+            "description": "An integer may be written as a decimal string.",
+        },
         "Element": {
-            "anyOf": ELEMENT_SCHEMAS,
+            "anyOf": [_ref("IntegerOrString"), {"type": "number", "format": "double"}, {"type": "boolean"}],
             "description": 'Non-finite floats are "NaN", "Infinity" and "-Infinity".',
         },
         "Value": {
@@ -105,6 +138,8 @@ def _component_schemas() -> Schema:
         },
         "StoredValue": {"anyOf": stored},
         "Result": {"anyOf": [*stored, _ref("BlobInfo")]},
+        **{f"{kind}OrBlob": {"anyOf": _any_of(f"{kind}Result", "BlobInfo")} for kind in ("Tensor", "Map", "Index")},
+        **{f"{name}Reply": _reply_schema(operator) for name, operator in OPERATORS.items()},
         **{f"{name}Call": _call_schema(operator) for name, operator in OPERATORS.items()},
     }
     for schema in schemas.values():
@@ -149,29 +184,49 @@ def _parameters(endpoint: Endpoint) -> list[Schema]:
     gives_data = not {"CallResult", "StoredValue"}.isdisjoint(map(str, endpoint.replies.values()))
     for name in (*(endpoint.query or ()), *(["int64"] if gives_data else [])):
         parameters.append({"name": name, "in": "query", **_PARAMETERS[name]})
-    return parameters + [{"name": name, "in": "header", "schema": {"type": "string"}} for name in endpoint.headers]
+    return parameters + [{"name": name, "in": "header", **_header(_HEADERS[name])} for name in endpoint.headers]
+
+
+def _header(description: str) -> Schema:
+    return {"description": description, "schema": {"type": "string"}}
+
+
+def _possible_errors(endpoint: Endpoint) -> list[int]:
+    if endpoint.public:
+        return [503]
+    ruled_out = set() if endpoint.body else {400, 408}
+    if not (endpoint.body or endpoint.headers):
+        ruled_out.add(412)
+    if endpoint.method == "GET":
+        ruled_out.add(507)
+    return [status for status in _ERRORS if status not in ruled_out]
+
+
+def _responses(endpoint: Endpoint) -> Schema:
+    responses: Schema = {}
+    own = {200: f"{endpoint.operation}Reply"} if endpoint.operation in OPERATORS else endpoint.replies
+    for status, schema in own.items():
+        response: Schema = {"description": HTTPStatus(status).phrase}
+        if schema:
+            response["content"] = _content(endpoint, schema, protobuf=endpoint.protobuf and not endpoint.body)
+        if "If-Match" in endpoint.headers and endpoint.method != "DELETE":
+            response["headers"] = {"ETag": _header("The version, in quotes.")}
+        responses[str(status)] = response
+    family = "InferenceError" if is_inference(endpoint.path) else "Problem"
+    return responses | {
+        str(status): {"$ref": f"#/components/responses/{family}{status}"} for status in _possible_errors(endpoint)
+    }
 
 
 def _operation(endpoint: Endpoint) -> Schema:
     summary, _, description = endpoint.doc.partition("\n\n")
-    responses: Schema = {}
-    for status, schema in endpoint.replies.items():
-        responses[str(status)] = {"description": HTTPStatus(status).phrase}
-        if schema:
-            responses[str(status)]["content"] = _content(
-                endpoint, schema, protobuf=endpoint.protobuf and not endpoint.body
-            )
-    family = "InferenceError" if is_inference(endpoint.path) else "Problem"
-    for status in [503] if endpoint.public else _ERRORS:
-        if endpoint.body or status not in (400, 408):
-            responses[str(status)] = {"$ref": f"#/components/responses/{family}{status}"}
     operation: Schema = {
         "operationId": endpoint.operation,
         "tags": [endpoint.tag],
         "summary": summary,
         "description": description,
         "parameters": _parameters(endpoint),
-        "responses": responses,
+        "responses": _responses(endpoint),
     }
     if endpoint.public:
         operation["security"] = []
@@ -187,24 +242,25 @@ def _operation(endpoint: Endpoint) -> Schema:
 
 def build_openapi(endpoints: Iterable[Endpoint]) -> Schema:
     paths: Schema = {}
-    tags = dict(FAMILIES)
     for endpoint in endpoints:
         paths.setdefault(endpoint.path.replace(":path", ""), {})[endpoint.method.lower()] = _operation(endpoint)
-        tags.setdefault(endpoint.tag, "")
     errors = {
         f"{family}{status}": {"description": description, "content": {media_type: {"schema": _ref(family)}}}
+        | ({"headers": {"Retry-After": _header("Seconds to wait.")}} if status == 503 else {})
         for family, media_type in (("Problem", "application/problem+json"), ("InferenceError", "application/json"))
         for status, description in _ERRORS.items()
     }
     return {
         "openapi": "3.1.0",
         "info": {"title": "opserve", "version": version("opserve"), "description": _DESCRIPTION},
-        "tags": [{"name": name, "description": description} for name, description in tags.items()],
+        "tags": [{"name": name, "description": description} for name, description in (FAMILIES | _TAGS).items()],
         "security": [{"apiKey": []}, {}],
         "paths": paths,
         "components": {
             "schemas": _component_schemas(),
             "responses": errors,
-            "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {
+                "apiKey": {"type": "http", "scheme": "bearer", "description": "A key from OPSERVE_API_KEYS."}
+            },
         },
     }

@@ -18,13 +18,6 @@ _NAME = re.compile(NAME_PATTERN)
 
 closed = with_config(ConfigDict(extra="forbid", strict=True))
 
-ELEMENT_SCHEMAS = [
-    {"type": "integer", "format": "int64"},
-    {"type": "number", "format": "double"},
-    {"type": "boolean"},
-    {"type": "string"},
-]
-
 
 def _dtype_among(names: tuple[str, ...]) -> WithJsonSchema:
     return WithJsonSchema(
@@ -40,11 +33,11 @@ def see(component: str) -> WithJsonSchema:
 Data = Annotated[
     Any, WithJsonSchema({"description": "Flat or nested elements; in MessagePack, also little-endian `bin`."})
 ]
-Column = Annotated[Any, WithJsonSchema({"type": "array", "items": {"$see": "Element"}})]
+Column = Annotated[Any, WithJsonSchema({"type": "array", "items": {"$see": "IntegerOrString"}})]
 AnyDType = Annotated[Any, _dtype_among(ALL)]
 KeyDType = Annotated[Any, _dtype_among(KEYS)]
 ValueDType = Annotated[Any, _dtype_among(IDS)]
-Extent = Annotated[int, Field(ge=0)]
+Extent = Annotated[int, Field(ge=0), WithJsonSchema({"type": "integer", "format": "int64", "minimum": 0})]
 Operands = dict[str, Annotated[Any, see("Value")]]
 Names = dict[str, str]
 

@@ -4,7 +4,7 @@ import struct
 from typing import Annotated, Any, NamedTuple, NotRequired
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 from typing_extensions import TypedDict
 
 from ops.dtypes import Array
@@ -15,6 +15,7 @@ from schemas.documents import Data, Extent, Reader, closed, see
 from schemas.elements import check_count
 from schemas.json_codec import read_json, write_json
 from schemas.reading import Body, Limits, Reserve, Unreadable
+from schemas.replies import Count, FlatData
 from schemas.values import read_tensor
 
 DATATYPES = {
@@ -22,6 +23,7 @@ DATATYPES = {
     **{name: name.upper() for name in ("int8", "int16", "int32", "int64", "uint8", "uint16", "bool")},
     "string": "BYTES",
 }
+ONLY_VERSION = "1"
 _DTYPES = {datatype: dtype for dtype, datatype in DATATYPES.items()}
 # Stock clients send these whether or not a server has a use for them.
 _IGNORED = frozenset({"sequence_id", "sequence_start", "sequence_end", "priority", "timeout", "content_type"})
@@ -29,13 +31,14 @@ _UNSUPPORTED = ("shared_memory_region", "classification")
 _LENGTH = struct.Struct("<I")
 
 Parameters = dict[str, Any] | None
+Datatype = Annotated[str, WithJsonSchema({"type": "string", "enum": list(_DTYPES)})]
 
 
 @closed
 class InferenceInput(TypedDict):
     name: str
     shape: Annotated[list[Extent], Field(fail_fast=True)]
-    datatype: str
+    datatype: Datatype
     parameters: NotRequired[Parameters]
     data: NotRequired[Data]
 
@@ -58,11 +61,72 @@ class InferenceRequest(TypedDict):
     outputs: NotRequired[list[Annotated[Any, see("InferenceOutput")]] | None]
 
 
+class InferenceResult(TypedDict):
+    """An output has `data`, or else `parameters.binary_data_size` bytes after the JSON."""
+
+    name: str
+    datatype: Datatype
+    shape: list[Count]
+    parameters: NotRequired[dict[str, Count]]
+    data: NotRequired[FlatData]
+
+
 class InferenceResponse(TypedDict):
+    """`parameters` has `versions.NAME` for each stored blob that was used."""
+
     model_name: str
+    model_version: str
     id: NotRequired[str]
     parameters: NotRequired[dict[str, str]]
-    outputs: list[Annotated[Any, see("InferenceInput")]]
+    outputs: list[InferenceResult]
+
+
+class TensorMetadata(TypedDict):
+    """-1 is a free size."""
+
+    name: str
+    datatype: Datatype
+    shape: list[Count]
+
+
+class ModelMetadata(TypedDict):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+class TensorConfig(TypedDict):
+    name: str
+    data_type: str
+    dims: list[Count]
+
+
+class ModelConfig(TypedDict):
+    name: str
+    platform: str
+    max_batch_size: int
+    input: list[TensorConfig]
+    output: list[TensorConfig]
+
+
+class ModelReady(TypedDict):
+    name: str
+    ready: bool
+
+
+class ModelEntry(TypedDict):
+    name: str
+    version: str
+    state: str
+    reason: str
+
+
+class ServerMetadata(TypedDict):
+    name: str
+    version: str
+    extensions: list[str]
 
 
 _read_request, _read_input, _read_output = Reader(InferenceRequest), Reader(InferenceInput), Reader(InferenceOutput)
@@ -72,7 +136,7 @@ class Inference(NamedTuple):
     id: str | None
     inputs: dict[str, Any]
     args: dict[str, Any]
-    # Whether each output that is asked for goes as binary. Empty means all, as `all_binary` says.
+    # Whether each output that is asked for goes as binary. Empty asks for all.
     outputs: dict[str, bool]
     all_binary: bool
 
@@ -88,19 +152,31 @@ def read_inference(body: Body, header_length: int, limits: Limits, reserve: Rese
         field = f"inputs[{number}]"
         tensor = _read_input(written, field)
         if tensor["name"] in inputs:
-            raise Invalid(
-                f"Each input comes once; got {quote(tensor['name'])} again.", f"{field}.name", code="duplicate_name"
-            )
+            raise _repeated(tensor["name"], field)
         inputs[tensor["name"]], binary = _read_tensor(tensor, binary, field, limits, reserve)
     if binary:
         raise Unreadable(f"The body has {len(binary)} bytes beyond what its inputs' binary_data_size add up to.")
     args = {name: value for name, value in (request.get("parameters") or {}).items() if name not in _IGNORED}
-    all_binary = args.pop("binary_data_output", False) is True
+    by_default = _flag(args.pop("binary_data_output", False), "parameters.binary_data_output")
     outputs = {}
     for number, written in enumerate(request.get("outputs") or ()):
-        output = _read_output(written, f"outputs[{number}]")
-        outputs[output["name"]] = _parameters(output, f"outputs[{number}]").get("binary_data", all_binary) is True
-    return Inference(request.get("id"), inputs, args, outputs, all_binary)
+        field = f"outputs[{number}]"
+        output = _read_output(written, field)
+        if output["name"] in outputs:
+            raise _repeated(output["name"], field)
+        as_binary = _parameters(output, field).get("binary_data", by_default)
+        outputs[output["name"]] = _flag(as_binary, f"{field}.parameters.binary_data")
+    return Inference(request.get("id"), inputs, args, outputs, all(outputs.values()) if outputs else by_default)
+
+
+def _repeated(name: str, field: str) -> Invalid:
+    return Invalid(f"Each name comes once; got {quote(name)} again.", f"{field}.name", code="duplicate_name")
+
+
+def _flag(written: object, field: str) -> bool:
+    if type(written) is not bool:
+        raise Invalid(f"true or false is needed; got {quote(written)}.", field, code="wrong_type")
+    return written
 
 
 def _parameters(tensor: InferenceInput | InferenceOutput, field: str) -> dict[str, Any]:
@@ -157,7 +233,7 @@ def write_inference(model: str, request: Inference, reply: dict[str, Any]) -> tu
     binary: list[Body] = []
     for name in request.outputs or reply["outputs"]:
         tensor = reply["outputs"][name]
-        output = {"name": name, "datatype": DATATYPES[tensor["dtype"]], "shape": tensor["shape"]}
+        output: InferenceResult = {"name": name, "datatype": DATATYPES[tensor["dtype"]], "shape": tensor["shape"]}
         if request.outputs.get(name, request.all_binary):
             pieces = _raw(tensor["data"])
             output["parameters"] = {"binary_data_size": sum(map(len, pieces))}
@@ -165,7 +241,7 @@ def write_inference(model: str, request: Inference, reply: dict[str, Any]) -> tu
         else:
             output["data"] = tensor["data"]
         outputs.append(output)
-    response = InferenceResponse(model_name=model, outputs=outputs)
+    response: InferenceResponse = {"model_name": model, "model_version": ONLY_VERSION, "outputs": outputs}
     if request.id is not None:
         response["id"] = request.id
     if "versions" in reply:

@@ -5,29 +5,32 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import WithJsonSchema
 from typing_extensions import TypedDict
 
+from ops.dtypes import ALL
 from schemas.documents import Column, see
 
 Count = Annotated[int, WithJsonSchema({"type": "integer", "format": "int64"})]
 Seconds = Annotated[float, WithJsonSchema({"type": "number", "format": "double"})]
+DType = Annotated[str, WithJsonSchema({"type": "string", "enum": list(ALL)})]
+FlatData = Annotated[Any, WithJsonSchema({"type": "array", "items": {"$see": "Element"}})]
 
 
 class TensorResult(TypedDict):
     """`data` is flat and row-major; in MessagePack, numbers and booleans are one little-endian `bin`."""
 
-    dtype: str
+    dtype: DType
     shape: list[Count]
-    data: Column
+    data: FlatData
 
 
 class MapResult(TypedDict):
-    key_dtype: str
-    value_dtype: str
+    key_dtype: DType
+    value_dtype: DType
     keys: Column
     values: Column
 
 
 class IndexResult(TypedDict):
-    key_dtype: str
+    key_dtype: DType
     keys: Column
     frozen: bool
     max_elements: Count
@@ -41,10 +44,10 @@ class BlobInfo(TypedDict):
     version: str
     size: Count
     bytes: Count
-    dtype: NotRequired[str]
+    dtype: NotRequired[DType]
     shape: NotRequired[list[Count]]
-    key_dtype: NotRequired[str]
-    value_dtype: NotRequired[str]
+    key_dtype: NotRequired[DType]
+    value_dtype: NotRequired[DType]
     frozen: NotRequired[bool]
     max_elements: NotRequired[Count]
 

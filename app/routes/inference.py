@@ -1,5 +1,7 @@
 """/v2: the Open Inference Protocol. A model is an operator on tensors, or SESSION.PIPELINE."""
 
+import re
+from collections.abc import Iterable
 from functools import partial
 from importlib.metadata import version
 from time import perf_counter
@@ -10,7 +12,7 @@ import orjson
 from app.calls import Call
 from app.endpoint import Routes, Sample
 from app.errors import NotFound
-from app.plan import Plan, check_output, plan_call
+from app.plan import check_output, plan_call
 from app.request import HEADER_LENGTH, JSON, Reply, Request
 from app.routes import operations
 from app.routes.common import leave_event_loop, read_inputs, run_call
@@ -23,14 +25,25 @@ from ops.operator import Operator
 from ops.registry import OPERATORS
 from ops.values import Spec
 from schemas.documents import check_name, read_arguments
-from schemas.inference import DATATYPES, Inference, read_inference, write_inference
+from schemas.inference import (
+    DATATYPES,
+    ONLY_VERSION,
+    Inference,
+    ModelConfig,
+    ModelEntry,
+    ModelMetadata,
+    ModelReady,
+    ServerMetadata,
+    TensorConfig,
+    TensorMetadata,
+    read_inference,
+    write_inference,
+)
 from schemas.reading import Unreadable
 
-_ANY_OBJECT = {"type": "object", "additionalProperties": True}
-routes = Routes(
-    "Open Inference", query=None, path_examples={"model": "Less", "version": "1"}, replies={200: _ANY_OBJECT}
-)
-_ONLY_VERSION = "1"
+Signature = tuple[list[TensorMetadata], list[TensorMetadata]]
+
+routes = Routes("Open Inference", query=None, path_examples={"model": "Less", "version": ONLY_VERSION})
 _MODELS = {
     name: operator
     for name, operator in OPERATORS.items()
@@ -47,8 +60,8 @@ def _json(document: Any) -> Reply:
 def _resolve(request: Request) -> Operator | tuple[str, str]:
     """Give the operator, or the pipeline's space and name."""
     model = request.path["model"]
-    if request.path.get("version", _ONLY_VERSION) != _ONLY_VERSION:
-        raise NotFound(f"Every model has the one version {_ONLY_VERSION}; got {quote(request.path['version'])}.")
+    if request.path.get("version", ONLY_VERSION) != ONLY_VERSION:
+        raise NotFound(f"Every model has the one version {ONLY_VERSION}; got {quote(request.path['version'])}.")
     session, dot, pipeline = model.partition(".")
     if dot:
         return spaces.space_of(request.tenant, check_name(session, "session")), check_name(pipeline, "pipeline")
@@ -69,6 +82,16 @@ def _read(request: Request) -> Inference:
     return read_inference(body, length, request.service.limits, request.reserve)
 
 
+def _arguments(operator: Operator, parameters: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return read_arguments(operator, parameters)
+    except Invalid as refusal:
+        # This protocol has its own name for `args`.
+        refusal.field = refusal.field and refusal.field.replace("args", "parameters", 1)
+        refusal.detail = re.sub(r"^args\b", "parameters", refusal.detail)
+        raise
+
+
 def infer(request: Request) -> Reply:
     """Run an operator or a stored pipeline.
 
@@ -76,9 +99,11 @@ def infer(request: Request) -> Reply:
     """
     model = _resolve(request)
     inference = request.decoded(_read)
+    # From here on it is the reply's encoding that decides how much memory is claimed.
+    request.is_binary = inference.all_binary
     if isinstance(model, Operator):
         request.operation = model.name
-        args = read_arguments(model, inference.args)
+        args = _arguments(model, inference.args)
         for name in inference.outputs:
             check_output(model, name, args, "outputs")
         call = Call(plan_call(model, tuple(inference.inputs)), inference.inputs, args, {}, None)
@@ -94,68 +119,72 @@ def infer(request: Request) -> Reply:
     return Reply(200, pieces, b"application/octet-stream", [(HEADER_LENGTH, b"%d" % header_length)])
 
 
-def _signature(request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Each input's and output's Spec. An operator takes many dtypes, and shows those of its first example."""
+def _operator_signature(request: Request, operator: Operator) -> Signature:
+    """An operator takes many dtypes and ranks, and shows those of its first example."""
+    example = operator.examples[0]
+    binding = plan_call(operator, tuple(example.inputs)).steps[0].binding
+    every_output = {output.only_if: True for output in operator.outputs.values() if output.only_if}
+    inputs = binding.settle(read_inputs(request, example.inputs))
+    outputs = binding.infer(inputs, read_arguments(operator, {**example.args, **every_output}))
+
+    def at_any_size(names: Iterable[str], specs: Iterable[Spec | None]) -> list[TensorMetadata]:
+        return [
+            _describe(name, spec and spec._replace(shape=(None,) * len(spec.shape)))
+            for name, spec in zip(names, specs, strict=True)
+        ]
+
+    return at_any_size((slot.name for slot in binding.slots), inputs), at_any_size(operator.outputs, outputs)
+
+
+def _pipeline_signature(request: Request, space: str, name: str) -> Signature:
+    store, runner = request.service.store, request.service.runner
+    plan = store.run(space, Access(read=[PIPELINES + name]), lambda view: runner.stored_plan(view, name))
+    try:
+        known = store.run(space, Access(touch=blob_keys(plan)), partial(known_types, plan))
+    except Invalid:
+        # A blob has changed its type since the pipeline was stored; a call will say how.
+        known = {}
+    inputs = [_describe(*declared) for declared in plan.inputs.items()]
+    return inputs, [_describe(output, known.get(output)) for output in plan.outputs]
+
+
+def _signature(request: Request) -> Signature:
     model = _resolve(request)
     leave_event_loop(request)
-    if isinstance(model, Operator):
-        example = model.examples[0]
-        binding = plan_call(model, tuple(example.inputs)).steps[0].binding
-        inputs = binding.settle(read_inputs(request, example.inputs))
-        outputs = binding.infer(inputs, read_arguments(model, dict(example.args)))
-        free = [spec and spec._replace(shape=(None,) * len(spec.shape)) for spec in (*inputs, *outputs)]
-        return dict(zip((slot.name for slot in binding.slots), free, strict=False)), dict(
-            zip(model.outputs, free[len(inputs) :], strict=True)
-        )
-    (space, name), service = model, request.service
-    plan: Plan = service.store.run(
-        space, Access(read=[PIPELINES + name]), lambda view: service.runner.stored_plan(view, name)
-    )
-    try:
-        known = service.store.run(space, Access(touch=blob_keys(plan)), partial(known_types, plan))
-    except Invalid:
-        known = {}
-    return plan.inputs, {output: known.get(output) for output in plan.outputs}
+    return _operator_signature(request, model) if isinstance(model, Operator) else _pipeline_signature(request, *model)
 
 
-def _tensors(specs: dict[str, Any]) -> list[dict[str, Any]]:
-    typed = {name: spec if isinstance(spec, Spec) else _UNKNOWN_TYPE for name, spec in specs.items()}
-    return [
-        {
-            "name": name,
-            "datatype": DATATYPES[spec.dtype],
-            "shape": [-1 if size is None else size for size in spec.shape],
-        }
-        for name, spec in typed.items()
-    ]
+def _describe(name: str, known: object) -> TensorMetadata:
+    spec = known if isinstance(known, Spec) else _UNKNOWN_TYPE
+    shape = [-1 if size is None else size for size in spec.shape]
+    return TensorMetadata(name=name, datatype=DATATYPES[spec.dtype], shape=shape)
 
 
 def metadata(request: Request) -> Reply:
-    """Describe a model's inputs and outputs. Where a type is not declared, INT64 stands in."""
-    inputs, outputs = _signature(request)
-    described = {"name": request.path["model"], "versions": [_ONLY_VERSION], "platform": "opserve"}
-    return _json(described | {"inputs": _tensors(inputs), "outputs": _tensors(outputs)})
+    """Describe a model's inputs and outputs.
+
+    An operator shows one of the many types that it takes. Where a pipeline declares no type, INT64 stands in.
+    """
+    name, (inputs, outputs) = request.path["model"], _signature(request)
+    return _json(ModelMetadata(name=name, versions=[ONLY_VERSION], platform="opserve", inputs=inputs, outputs=outputs))
+
+
+def _as_config(tensor: TensorMetadata) -> TensorConfig:
+    data_type = f"TYPE_{tensor['datatype']}".replace("BYTES", "STRING")
+    return TensorConfig(name=tensor["name"], data_type=data_type, dims=tensor["shape"])
 
 
 def config(request: Request) -> Reply:
     """Describe a model in the form of Triton's model configuration."""
-    described: dict[str, Any] = {"name": request.path["model"], "platform": "opserve", "max_batch_size": 0}
-    for side, specs in zip(("input", "output"), _signature(request), strict=True):
-        described[side] = [
-            {
-                "name": tensor["name"],
-                "data_type": f"TYPE_{tensor['datatype']}".replace("BYTES", "STRING"),
-                "dims": tensor["shape"],
-            }
-            for tensor in _tensors(specs)
-        ]
-    return _json(described)
+    name = request.path["model"]
+    inputs, outputs = (list(map(_as_config, side)) for side in _signature(request))
+    return _json(ModelConfig(name=name, platform="opserve", max_batch_size=0, input=inputs, output=outputs))
 
 
 def ready(request: Request) -> Reply:
     """Say that a model is there."""
     _signature(request)
-    return _json({"name": request.path["model"], "ready": True})
+    return _json(ModelReady(name=request.path["model"], ready=True))
 
 
 _LESS = {
@@ -164,28 +193,34 @@ _LESS = {
         {"name": "y", "datatype": "FP32", "shape": [], "data": [2]},
     ]
 }
-_INFER = {"body": "InferenceRequest", "replies": {200: "InferenceResponse"}, "samples": (Sample("compare", _LESS),)}
+_INFER = {
+    "body": "InferenceRequest",
+    "headers": ("Inference-Header-Content-Length",),
+    "replies": {200: "InferenceResponse"},
+    "samples": (Sample("compare", _LESS),),
+}
 for _suffix, _path in (("", "/v2/models/{model}"), ("Version", "/v2/models/{model}/versions/{version}")):
     routes.add("POST", f"{_path}/infer", f"infer{_suffix}", **_INFER)(infer)
-    routes.add("GET", _path, f"getModel{_suffix}", lane="read")(metadata)
-    routes.add("GET", f"{_path}/config", f"getModel{_suffix}Config", lane="read")(config)
-    routes.add("GET", f"{_path}/ready", f"getModel{_suffix}Ready", lane="read")(ready)
+    routes.add("GET", _path, f"getModel{_suffix}", lane="read", replies={200: "ModelMetadata"})(metadata)
+    routes.add("GET", f"{_path}/config", f"getModel{_suffix}Config", lane="read", replies={200: "ModelConfig"})(config)
+    routes.add("GET", f"{_path}/ready", f"getModel{_suffix}Ready", lane="read", replies={200: "ModelReady"})(ready)
 
-routes.add("GET", "/v2/health/live", "getServerLive", public=True)(operations.live)
-routes.add("GET", "/v2/health/ready", "getServerReady", public=True, lane="read")(operations.ready)
+_HEALTH = {"public": True, "replies": {200: {"type": "object", "additionalProperties": {"type": "boolean"}}}}
+routes.add("GET", "/v2/health/live", "getServerLive", **_HEALTH)(operations.live)
+routes.add("GET", "/v2/health/ready", "getServerReady", lane="read", **_HEALTH)(operations.ready)
 
 
-@routes.add("GET", "/v2", "getServer")
+@routes.add("GET", "/v2", "getServer", replies={200: "ServerMetadata"})
 def server(request: Request) -> Reply:
     """Describe the server."""
-    return _json(
-        {"name": "opserve", "version": version("opserve"), "extensions": ["binary_tensor_data", "model_configuration"]}
-    )
+    extensions = ["binary_tensor_data", "model_configuration"]
+    return _json(ServerMetadata(name="opserve", version=version("opserve"), extensions=extensions))
 
 
-@routes.add(
-    "POST", "/v2/repository/index", "listModels", lane="read", replies={200: {"type": "array", "items": _ANY_OBJECT}}
-)
+_ENTRIES = {"type": "array", "items": {"$ref": "#/components/schemas/ModelEntry"}}
+
+
+@routes.add("POST", "/v2/repository/index", "listModels", lane="read", replies={200: _ENTRIES})
 def repository_index(request: Request) -> Reply:
     """List the operators on tensors, and the tenant's stored pipelines."""
     leave_event_loop(request)
@@ -195,6 +230,5 @@ def repository_index(request: Request) -> Reply:
         for space, _ in spaces.list_sessions(backend, prefix)
         for key, _ in spaces.list_heads(backend, space, PIPELINES)
     ]
-    return _json(
-        [{"name": name, "version": _ONLY_VERSION, "state": "READY", "reason": ""} for name in (*_MODELS, *pipelines)]
-    )
+    names = (*_MODELS, *pipelines)
+    return _json([ModelEntry(name=name, version=ONLY_VERSION, state="READY", reason="") for name in names])

@@ -80,7 +80,8 @@ def _run_step(
     operands = {name: values[key] for name, key in step.sources.items()}
     specs = binding.settle(operands)
     promised = binding.infer(specs, args)
-    meter.work(binding.work(specs))
+    reads = binding.work(specs)
+    meter.work(reads)
     parameters = binding.check_data(operands)
     if binding.operator.extent:
         extent = int(binding.operator.extent(*parameters, **args))
@@ -93,7 +94,9 @@ def _run_step(
             size += limits.check(spec, None)
     _check_total(made + size, limits)
     meter.work(size)
-    meter.reserve(size)
+    # A result whose size only the kernel can tell is at most about that of the inputs.
+    claimed = size + reads if any(spec and None in spec.shape for spec in promised) else size
+    meter.reserve(claimed)
     actual = 0
     for name, result in zip(step.targets, binding.compute(parameters, args), strict=True):
         if result is not None:
@@ -101,9 +104,8 @@ def _run_step(
             if name:
                 values[name] = result
     if actual > size:
-        # What no rule could tell in advance is at most a few times the inputs, or shares their strings.
         _check_total(made + actual, limits)
-        meter.reserve(actual - size)
+        meter.reserve(max(actual - claimed, 0))
     return made + max(size, actual)
 
 

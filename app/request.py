@@ -1,7 +1,6 @@
 """One HTTP request and its reply: what was asked, in which encoding, and what it has used so far."""
 
 import time
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from types import MappingProxyType
@@ -12,12 +11,13 @@ import numpy as np
 from app.errors import WouldBlock
 from app.service import Service
 from app.store.spaces import space_of
-from ops.errors import TooLarge, quote
+from ops.errors import TooLarge
 from ops.values import Value, spec_of
+from schemas.compression import inflate
 from schemas.documents import check_name
 from schemas.json_codec import read_json, text_bytes, write_json
 from schemas.msgpack_codec import read_msgpack, write_msgpack
-from schemas.reading import Body, Unreadable
+from schemas.reading import Body
 
 Decoded = TypeVar("Decoded")
 
@@ -28,8 +28,6 @@ HEADER_LENGTH = b"inference-header-content-length"
 _HURRIED_BYTES = 1 << 20
 # Up to this much is not counted against the budget, so that large requests never crowd out tiny ones.
 FREE_BYTES = 1 << 17
-_INFLATE_STEP = 1 << 22
-_WINDOW_BITS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 _UNREAD = object()
 
 
@@ -126,34 +124,11 @@ class Request:
         """The body, decompressed."""
         encoding = self.headers.get(b"content-encoding")
         if encoding is not None and (encoding := encoding.lower()) != b"identity" and self.body:
-            if encoding not in _WINDOW_BITS:
-                raise Unreadable(f"Content-Encoding must be gzip or deflate; got {quote(encoding.decode('latin-1'))}.")
             if self.hurried:
                 raise WouldBlock
-            self.body = self._inflate(memoryview(self.body), _WINDOW_BITS[encoding])
+            self.body = inflate(self.body, encoding, self.check_body_size, self.reserve)
             del self.headers[b"content-encoding"]
         return self.body
-
-    def _inflate(self, compressed: memoryview, window_bits: int) -> Body:
-        inflated = bytearray()
-        inflater = zlib.decompressobj(window_bits)
-        pending = b""
-        while compressed or pending or not inflater.eof:
-            if inflater.eof:
-                inflater = zlib.decompressobj(window_bits)
-            if not pending:
-                pending, compressed = bytes(compressed[:16384]), compressed[16384:]
-            try:
-                piece = inflater.decompress(pending, _INFLATE_STEP)
-            except zlib.error as error:
-                raise Unreadable(f"The body does not match its Content-Encoding: {error}.") from None
-            if not (piece or pending or inflater.eof):
-                raise Unreadable("The compressed body ends too soon.")
-            pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-            self.check_body_size(len(inflated) + len(piece))
-            self.reserve(len(piece))
-            inflated += piece
-        return memoryview(inflated)
 
     def decoded(self, decode: Callable[["Request"], Decoded]) -> Decoded:
         """Decode the body once, even if the request moves to a thread and starts over."""

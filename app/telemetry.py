@@ -80,6 +80,7 @@ class Telemetry:
             handlers=[self._log],
             force=True,
         )
+        logging.captureWarnings(True)
         registry = self._registry = CollectorRegistry()
         self._requests = Counter("opserve_requests", "Requests answered.", ["operation", "status"], registry=registry)
         self._errors = Counter("opserve_errors", "Requests refused.", ["operation", "code"], registry=registry)

@@ -51,7 +51,7 @@ def quote(value: object) -> str:
 
 
 def show_shape(shape: Sequence[int | None]) -> str:
-    return json.dumps(list(shape))
+    return clip(json.dumps(list(shape)))
 
 
 def listing(names: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, cast, get_args
 
@@ -67,7 +68,9 @@ def warm_kernels() -> None:
     """Compile or load every kernel imported so far, and forbid compiling any later."""
     while _kernels:
         dispatcher = _kernels.pop()
-        dispatcher.enable_caching()
+        # With nowhere writable, numba cannot cache, and every start compiles.
+        with suppress(RuntimeError):
+            dispatcher.enable_caching()
         for signature in _signatures(dispatcher.py_func):
             dispatcher.compile(signature)
         dispatcher.disable_compile()

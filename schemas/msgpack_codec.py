@@ -62,11 +62,25 @@ def read_msgpack(body: Body, limits: Limits, reserve: Reserve) -> Any:
 def _without_large_bins(body: memoryview, spans: list[list[int]], views: list[memoryview]) -> bytes:
     pieces: list[Body] = []
     done = 0
-    for start, stop in spans:
-        pieces += (body[done:start], _FIXEXT16, _MARK, len(views).to_bytes(2))
-        views.append(body[start + 5 : stop])
+    for number, (start, stop) in enumerate(spans):
+        pieces += (body[done:start], _FIXEXT16, _MARK, number.to_bytes(2))
         done = stop
-    return b"".join([*pieces, body[done:]])
+    rest = b"".join([*pieces, body[done:]])
+    done = 0
+    for start, stop in spans:
+        views.append(_aligned(body[done:stop], start + 5 - done))
+        done = stop
+    return rest
+
+
+def _aligned(span: memoryview, start: int) -> memoryview:
+    """Give span[start:], slid back onto an 8-byte boundary if it can be, which spares numpy a copy."""
+    data = np.frombuffer(span, np.uint8)
+    slide = (data.ctypes.data + start) % 8
+    if span.readonly or not 0 < slide <= start:
+        return span[start:]
+    data[start - slide : -slide] = data[start:]
+    return span[start - slide : -slide]
 
 
 @kernel

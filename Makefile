@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: run test lint docs bench
+
+run: .venv/server-installed
+	$(BIN)/opserve $(ARGS)
+
+test: .venv/tools-installed
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: .venv/tools-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/server-installed
+	$(BIN)/python docs/generate.py
+
+bench: .venv/tools-installed
+	$(INSTALL) --requirement benchmarks/requirements.txt
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/server-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/tools-installed: .venv/server-installed client/pyproject.toml
+	$(INSTALL) --editable '.[dev]' --editable './client[files]'
+	touch $@

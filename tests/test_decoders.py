@@ -1,0 +1,182 @@
+"""Seeded fuzzing of the decoders: against the standard library, and for anything but a clear refusal."""
+
+import base64
+import json
+import math
+import random
+import struct
+from decimal import Decimal
+
+import msgspec
+import numpy as np
+import pytest
+
+from app.settings import Settings
+from ops.dtypes import ALL
+from ops.errors import Invalid, Refusal
+from ops.values import Rows, standalone
+from schemas.caffe2 import read_blob, write_blob
+from schemas.json_arrays import ScannedArray
+from schemas.json_codec import read_json, write_json
+from schemas.msgpack_codec import read_msgpack, write_msgpack
+from schemas.plain import to_plain
+from schemas.reading import Unreadable
+from schemas.values import BlobRef, read_operand, write_value
+from tests.calls import pack
+from tests.test_conformance import load
+
+LIMITS = Settings().limits
+# Enough to make the array scanner run, and to make it keep an array.
+PADDING = " " * 2100
+ODD_ELEMENTS = [
+    *["0", "-0", "1", "-1", "2.0", "1.5", "300", "70000", "1e2", "1E+2", "-0.0", "1e-400", "1e400", "1e40", "4.9e-324"],
+    *["true", "false", "null", "NaN", "Infinity", "-Infinity"],
+    *map(str, [2**53, 2**53 + 1, 2**63 - 1, 2**63, -(2**63), -(2**63) - 1, 2**64 + 1, 10**19, 16777217]),
+    *map(json.dumps, ["7", "-4", "007", "1.5", "", "x", "NaN", "Infinity", "-Infinity", "true", str(2**63), "1e2"]),
+    "9007199254740993.0",
+    "0.1234567890123456789012",
+    "[]",
+    "[1]",
+    "{}",
+]
+
+
+def unlimited(size):
+    pass
+
+
+def decode(text):
+    return read_json(text.encode(), LIMITS, unlimited)
+
+
+def mutated(chance, original, alphabet=bytes(range(256))):
+    data = bytearray(original)
+    for _ in range(chance.randint(1, 3)):
+        at = chance.choice([chance.randrange(len(data) + 1), max(len(data) - chance.randrange(9), 0)])
+        data[at : at + chance.choice([0, 1, 1, 2, len(data)])] = chance.choices(alphabet, k=chance.randrange(3))
+    return bytes(data)
+
+
+def outcome(document):
+    try:
+        operand = read_operand(document, "x", LIMITS.values)
+        lengths = operand.lengths.tolist() if isinstance(operand, Rows) else None
+        array = standalone(operand.values if isinstance(operand, Rows) else operand, "x")
+    except Invalid as refusal:
+        return refusal.field
+    return lengths, array.dtype, array.shape, repr(array.tolist())
+
+
+def test_scanned_floats_are_the_nearest_doubles():
+    chance = random.Random(0)
+    doubles = [struct.unpack("d", chance.randbytes(8))[0] for _ in range(30_000)]
+    literals = [repr(x) for x in doubles if 1e-300 < abs(x) < 1e300]
+    literals += [f"{chance.randrange(10 ** chance.randint(1, 19))}e{chance.randint(-290, 280)}" for _ in range(30_000)]
+    literals += [f"{chance.random() / 10 ** chance.randrange(6):.19f}" for _ in range(10_000)]
+    # Exactly half way between two doubles.
+    literals += [
+        f"{Decimal(2 * chance.randrange(2**52, 2**53) + 1) * Decimal(2) ** chance.randint(-3, 8):e}"
+        for _ in range(10_000)
+    ]
+    scanned = decode(f"[{','.join(literals)}]")
+    assert scanned.values.tolist() == list(map(float, literals))
+
+
+def test_scanned_integers_keep_every_digit():
+    chance = random.Random(0)
+    numbers = [chance.randrange(-(2**bits), 2**bits) for bits in range(64) for _ in range(200)] + [2**63 - 1, -(2**63)]
+    for layout in ({}, {"separators": (",", ":")}, {"indent": 2}):
+        assert decode(json.dumps(numbers, **layout)).values.tolist() == numbers
+
+
+def test_large_and_small_bodies_follow_the_same_rules():
+    chance, scanned = random.Random(0), 0
+    for _ in range(6000):
+        palette = chance.sample(ODD_ELEMENTS, chance.randint(1, 2)) + chance.choice([[], ["1"], ["0.5"]])
+
+        def nest(depth, palette=palette):
+            count = chance.choice([2, 2, 2, 2, 0, 1])
+            return f"[{', '.join(nest(depth - 1) for _ in range(count))}]" if depth else chance.choice(palette)
+
+        data = nest(chance.randint(1, 3))
+        dtype = chance.choice(["", *(f'"dtype": "{name}", ' for name in ALL)])
+        start = f'{{{dtype}"{chance.choice(["data", "rows"])}": ['
+        large = decode(f"{start}{PADDING}{data[1:]}}}")
+        scanned += any(isinstance(member, ScannedArray) for member in large.values())
+        assert outcome(large) == outcome(decode(f"{start}{data[1:]}}}")), (start, data)
+    assert scanned > 1500
+
+
+def test_the_scanner_accepts_only_what_is_json():
+    chance = random.Random(0)
+    for _ in range(20_000):
+        seed = chance.choice(
+            [b'[[1, -2.5e3], [0,"NaN"]]}', b'[true,false], "a\\":[": ["12",3]}', b"[10,0.25,-Infinity]}"]
+        )
+        text = b'{"x": [' + PADDING.encode() + mutated(chance, seed[1:], b'[]{},:"\\ -+.eE019tfN\n\0')
+        try:
+            wanted = json.loads(text)
+        except ValueError:
+            with pytest.raises(Unreadable):
+                read_json(text, LIMITS, unlimited)
+        else:
+            got = read_json(text, LIMITS, unlimited)
+            assert got.keys() == wanted.keys()
+            if isinstance(got["x"], ScannedArray) and None not in got["x"].shape:
+                flat = [float(x) for x in np.array(wanted["x"], object).flat]
+                np.testing.assert_array_equal(got["x"].values, flat)
+
+
+def test_a_syntax_error_after_a_large_array_is_placed_in_the_original_text():
+    with pytest.raises(Unreadable, match="line 2003 column 7"):
+        decode('{"x": ' + json.dumps([1] * 2000, indent=1) + ',\n "y": oops}')
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")  # Random bits include signalling NaNs.
+@pytest.mark.parametrize("count", [3, 100_000])
+def test_replies_restore_every_bit(count):
+    generator = np.random.default_rng(0)
+    for dtype in ALL[:-2]:
+        array = np.frombuffer(generator.bytes(count * np.dtype(dtype).itemsize), dtype)
+        document = {"a": write_value(array), "b": write_value(array > 0)}
+        as_json = json.loads(b"".join(write_json(document)), parse_constant=pytest.fail)
+        np.testing.assert_array_equal(np.array(as_json["a"]["data"], object).astype(dtype), array)
+        assert as_json["b"]["data"] == (array > 0).tolist()
+        packed = b"".join(write_msgpack(document))
+        assert msgspec.msgpack.decode(packed)["a"]["data"] == array.tobytes()
+        assert bytes(read_msgpack(packed, LIMITS, unlimited)["a"]["data"]) == array.tobytes()
+
+
+def test_broken_messagepack_is_refused_clearly():
+    chance, accepted = random.Random(0), 0
+    documents = [
+        {"dtype": "int16", "shape": [2, 2], "data": np.arange(4, dtype="i2")},
+        {"key_dtype": "string", "keys": ["a", "b" * 40], "values": [1, -(2**40)]},
+        {"rows": [[1.5, math.nan], [], [300] * 20], "dtype": 1},
+        {"keys": np.arange(2), "key_dtype": "int64", "frozen": True, "max_elements": 9},
+    ]
+    for _ in range(20_000):
+        try:
+            document = read_msgpack(mutated(chance, pack(chance.choice(documents))), LIMITS, unlimited)
+            operand = read_operand(document, "x", LIMITS.values)
+            to_plain(document)
+            if not isinstance(operand, BlobRef):
+                standalone(operand.values if isinstance(operand, Rows) else operand, "x")
+            accepted += 1
+        except Refusal as refusal:
+            assert len(refusal.detail) < 400  # noqa: PT017
+    assert 0 < accepted < 10_000
+
+
+def test_a_broken_blobproto_is_refused_or_read_consistently():
+    chance, accepted = random.Random(0), 0
+    blobs = [base64.b64decode(record["blob_base64"]) for record in load("conformance/blobs.jsonl")]
+    for _ in range(20_000):
+        try:
+            value = read_blob(mutated(chance, chance.choice(blobs)), LIMITS.values, unlimited)
+        except Refusal:
+            continue
+        accepted += 1
+        written = write_blob("x", write_value(value))
+        assert write_blob("x", write_value(read_blob(written, LIMITS.values, unlimited))) == written
+    assert 0 < accepted < 10_000

@@ -61,19 +61,19 @@ class _Connection(asyncio.BufferedProtocol):
         self.close()
         self._wake()
 
-    async def _wait(self, timeout: float | None, silence: type[httpx.TimeoutException]) -> None:
-        """Until there is news, or the timeout has passed without a byte."""
+    async def _wait(self, seconds: float | None, silence: type[httpx.TimeoutException]) -> None:
+        """Until there is news, or `seconds` have passed without a byte."""
         if self._failure:
             raise self._failure
         started, self._waiter = self._loop.time(), self._loop.create_future()
-        if timeout is None:
+        if seconds is None:
             return await self._waiter
-        timer = self._loop.call_at(self._active_at + timeout, self._wake)
+        timer = self._loop.call_at(self._active_at + seconds, self._wake)
         try:
             await self._waiter
         finally:
             timer.cancel()
-        if self._active_at <= started and self._loop.time() >= self._active_at + timeout and not self._failure:
+        if self._active_at <= started and self._loop.time() >= self._active_at + seconds and not self._failure:
             raise silence("no reply in time")
         return None
 

@@ -28,10 +28,11 @@ class Blocking:
                     continue
                 try:
                     response = self._transport.handle_request(step)
+                    stream = cast(httpx.SyncByteStream, response.stream)
                     try:
-                        pieces = list(cast(httpx.SyncByteStream, response.stream))
+                        pieces = list(stream)
                     finally:
-                        response.close()
+                        stream.close()
                 except httpx.TransportError as failure:
                     step = steps.throw(failure)
                 else:
@@ -53,10 +54,11 @@ class Awaiting:
                     continue
                 try:
                     response = await self._transport.handle_async_request(step)
+                    stream = cast(httpx.AsyncByteStream, response.stream)
                     try:
-                        pieces = [piece async for piece in cast(httpx.AsyncByteStream, response.stream)]
+                        pieces = [piece async for piece in stream]
                     finally:
-                        await response.aclose()
+                        await stream.aclose()
                 except httpx.TransportError as failure:
                     step = steps.throw(failure)
                 else:

@@ -15,6 +15,8 @@ MAX_CONNECTIONS = 100
 SCRATCH_BYTES = 64 * 1024
 _FIRST_READ_BYTES = 4096
 _WRITE_BYTES = 1 << 20
+# All that the client reads. httpx spends microseconds on each header that it is given.
+_WANTED_HEADERS = (b"etag", b"retry-after", b"x-request-id")
 
 
 class Pieces(httpx.SyncByteStream, httpx.AsyncByteStream):
@@ -43,7 +45,7 @@ def writes_of(request: httpx.Request) -> list[Piece]:
     pieces = request.stream.pieces
     if sum(map(len, pieces)) < LARGE_BYTES:
         return [b"".join([head, *pieces])]
-    views = map(memoryview, pieces)
+    views = [memoryview(piece) for piece in pieces]
     return [head, *(view[at : at + _WRITE_BYTES] for view in views for at in range(0, len(view), _WRITE_BYTES))]
 
 
@@ -105,9 +107,10 @@ class ReplyReader:
             raise ValueError("a second reply to one request")
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.append((name, value))
         name = name.lower()
-        if name == b"content-length":
+        if name in _WANTED_HEADERS:
+            self._headers.append((name, value))
+        elif name == b"content-length":
             self._length = int(value)
         elif name == b"transfer-encoding":
             self._chunked = True

@@ -1,0 +1,174 @@
+"""The opserve-client command."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from opserve_client import BlobInfo, Client, OpserveError, Unauthorized
+
+_KEY_VARIABLE = "OPSERVE_API_KEY"
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    # A scheduler's SIGTERM gets the same clean-up as Ctrl+C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with Client(options.url, os.environ.get(_KEY_VARIABLE), options.timeout, retries=5) as client:
+            options.run(client, options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        _complain("Interrupted.")
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as head, has seen enough. Python would fail again on flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except ModuleNotFoundError as error:
+        _complain(f"This command needs {error.name}: pip install 'opserve-client[files]'")
+    except Unauthorized as error:
+        _complain(f"{error} The key is read from {_KEY_VARIABLE}.")
+    except (OpserveError, ValueError, OSError) as error:
+        _complain(str(error))
+    else:
+        return 0
+    return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="opserve-client",
+        description="Move maps between files and an opserve server.",
+        epilog=f"An API key is read from {_KEY_VARIABLE}.",
+    )
+    parser.add_argument("--version", action="version", version=version("opserve-client"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: object, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, epilog=parser.epilog)
+        url = os.environ.get("OPSERVE_URL", "http://127.0.0.1:8000")
+        added.add_argument("--url", default=url, help="the server (default: OPSERVE_URL, else http://127.0.0.1:8000)")
+        added.add_argument("--timeout", type=_seconds, default=300, metavar="SECONDS", help="default: 300")
+        added.set_defaults(run=run)
+        return added
+
+    load = command("load", _load, "Replace a map, all at once, with two columns of a CSV or Parquet file.")
+    dump = command("dump", _dump, "Write a map out as CSV or Parquet.")
+    for each in (load, dump):
+        each.add_argument("session", metavar="SESSION")
+        each.add_argument("name", metavar="NAME", type=_blob_name, help="the map's blob name")
+    load.add_argument("file", metavar="FILE", type=Path)
+    load.add_argument("--key", default="key", metavar="COLUMN", help="default: key")
+    load.add_argument("--value", default="value", metavar="COLUMN", help="default: value")
+    load.add_argument("--key-dtype", choices=("int32", "int64", "string"), help="default: from the file")
+    load.add_argument("--value-dtype", choices=("int32", "int64"), help="default: int64, unless the file says int32")
+    load.add_argument("--encoding", type=_encoding, default="utf-8", help="of a CSV file (default: utf-8)")
+    load.add_argument(
+        "--on-duplicate",
+        choices=("error", "first", "last"),
+        default="error",
+        help="for a repeated key (default: error)",
+    )
+    load.add_argument("--skip-empty", action="store_true", help="leave out rows whose key or value is empty")
+    load.add_argument("--allow-empty", action="store_true", help="let a file without rows replace a map that has keys")
+    load.add_argument("--previous", metavar="NAME", type=_blob_name, help="keep the replaced map under this name")
+    dump.add_argument(
+        "file", metavar="FILE", nargs="?", default="-", help="*.parquet, or CSV (default: standard output)"
+    )
+    command("ls", _list, "List the sessions, or one session's blobs.").add_argument(
+        "session", metavar="SESSION", nargs="?"
+    )
+    return parser
+
+
+def _seconds(text: str) -> float:
+    if not 0 < float(text) < 1e9:
+        raise argparse.ArgumentTypeError("must be a positive number of seconds")
+    return float(text)
+
+
+def _blob_name(name: str) -> str:
+    # The server would say so too, but only after the whole upload.
+    if not (0 < len(name) <= 256 and name.isprintable()):
+        raise argparse.ArgumentTypeError("a blob name has 1 to 256 printable characters")
+    return name
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"unknown encoding {name!r}") from None
+    return name
+
+
+def _load(client: Client, options: argparse.Namespace) -> None:
+    from opserve_client._files.load import load
+    from opserve_client._files.pairs import PairFile
+
+    if options.previous == options.name:
+        raise ValueError("--previous must differ from the map's own name.")
+    session = client.session(options.session)
+    file = PairFile(
+        options.file,
+        options.key,
+        options.value,
+        key_dtype=options.key_dtype,
+        value_dtype=options.value_dtype,
+        encoding=options.encoding,
+        skip_empty=options.skip_empty,
+    )
+    loaded = load(
+        session,
+        options.name,
+        file,
+        on_duplicate=options.on_duplicate,
+        previous=options.previous,
+        allow_empty=options.allow_empty,
+        allow_new_key_type=options.key_dtype is not None,
+    )
+    skipped = f" Rows left out for an empty cell: {file.skipped:,}." if file.skipped else ""
+    print(f"Loaded {loaded.size:,} keys ({_types(loaded)}) into {session.name}/{loaded.name}.{skipped}")
+
+
+def _dump(client: Client, options: argparse.Namespace) -> None:
+    from opserve_client._files.dump import dump
+
+    path = None if options.file == "-" else Path(options.file)
+    count = dump(client.session(options.session), options.name, path)
+    if path:
+        print(_printable(f"Wrote {count:,} keys to {path}."))
+
+
+def _list(client: Client, options: argparse.Namespace) -> None:
+    table: list[tuple[str, ...]]
+    if options.session is None:
+        table = [("SESSION", "CREATED", "TTL")]
+        for session in client.sessions():
+            table.append((session.name, session.created, f"{session.ttl_seconds:g} s" if session.ttl_seconds else "-"))
+    else:
+        table = [("BLOB", "KIND", "TYPE", "SIZE", "BYTES", "VERSION")]
+        for blob in client.session(options.session).blobs():
+            table.append((blob.name, blob.kind, _types(blob), f"{blob.size:,}", f"{blob.bytes:,}", blob.version))
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print(_printable("  ".join(map(str.ljust, row, widths)).rstrip()))
+
+
+def _types(blob: BlobInfo) -> str:
+    if blob.shape is not None:
+        return f"{blob.dtype}{list(blob.shape)}"
+    return " to ".join(filter(None, (blob.key_dtype, blob.value_dtype)))
+
+
+def _printable(text: str) -> str:
+    """Text from a file or a server must not steer the terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def _complain(message: str) -> None:
+    print(f"opserve-client: {_printable(message)}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Maps to and from CSV and Parquet files. Needs the `files` extra."""

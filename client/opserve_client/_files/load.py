@@ -1,0 +1,104 @@
+"""Build a map under a staging name, then swap it in."""
+
+import re
+import secrets
+import sys
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from tqdm import tqdm
+
+from opserve_client import Blob, BlobInfo, Invalid, NotFound, OpserveError, Session
+from opserve_client._files.pairs import PairFile, Pairs
+from opserve_client._files.source import show
+
+_STAGING = re.compile(r"\.staging/(\d+)-[0-9a-f]{16}")
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+
+
+def load(
+    session: Session,
+    name: str,
+    file: PairFile,
+    *,
+    on_duplicate: str,
+    previous: str | None,
+    allow_empty: bool,
+    allow_new_key_type: bool,
+) -> BlobInfo:
+    try:
+        blobs = {blob.name: blob for blob in session.blobs()}
+    except NotFound:
+        blobs = {}
+    if live := blobs.get(name):
+        _check_replaces(live, file, allow_empty=allow_empty, allow_new_key_type=allow_new_key_type)
+    for blob in blobs:
+        if (staged := _STAGING.fullmatch(blob)) and time.time() - int(staged[1]) > _ABANDONED_AFTER_SECONDS:
+            _discard(session, blob)
+    staging = f".staging/{int(time.time())}-{secrets.token_hex(8)}"
+    renames = {staging: name, name: previous} if live and previous else {staging: name}
+    # Requests go through one thread, in order. So the next batch is read while the last is sent, and Ctrl+C
+    # never cuts a request short: the clean-up runs after whatever was under way.
+    with ThreadPoolExecutor(1) as sender:
+        try:
+            _fill(sender, session, staging, file, on_duplicate)
+            swap = sender.submit(session.rename, renames)
+            with suppress(KeyboardInterrupt):
+                # Too late to stop, so report what came of it.
+                swap.exception()
+            return swap.result()[name]
+        except BaseException:
+            sender.submit(_discard, session, staging)
+            raise
+
+
+def _check_replaces(live: BlobInfo, file: PairFile, *, allow_empty: bool, allow_new_key_type: bool) -> None:
+    if live.kind != "map":
+        raise ValueError(f"The blob {live.name!r} is a stored {live.kind}, and a load replaces only a map.")
+    if file.is_empty and live.size and not allow_empty:
+        raise ValueError(f"The file has no rows, and {live.name!r} has {live.size:,} keys; --allow-empty empties it.")
+    if (live.key_dtype == "string") != (file.key_dtype == "string") and not allow_new_key_type:
+        raise ValueError(
+            f"The file's keys read as {file.key_dtype}, and those of {live.name!r} are {live.key_dtype}; "
+            "say which you mean with --key-dtype."
+        )
+
+
+def _fill(sender: ThreadPoolExecutor, session: Session, staging: str, file: PairFile, on_duplicate: str) -> None:
+    def send(pairs: Pairs) -> None:
+        args = {"on_duplicate": on_duplicate}
+        try:
+            session.run("MapUpdate", map=Blob(staging), keys=pairs.keys, values=pairs.values, args=args)
+        except Invalid as error:
+            place = re.fullmatch(r"inputs\.keys\[(\d+)\]", error.field or "")
+            if error.code != "duplicate_key" or not place:
+                raise
+            position = int(place[1])
+            raise ValueError(
+                f"Row {pairs.rows[position]}: {file.source.key.name.strip()} {show(pairs.keys.item(position))} "
+                "is in an earlier row too; --on-duplicate first or last picks one."
+            ) from None
+        progress.update(len(pairs.rows))
+
+    dtypes = {"key_dtype": file.key_dtype, "value_dtype": file.value_dtype}
+    with tqdm(total=file.source.row_count, unit=" rows", unit_scale=True, leave=False, disable=None) as progress:
+        try:
+            sent: Future[Any] = sender.submit(session.run, "CreateMap", args=dtypes, save={"map": staging})
+            for pairs in file:
+                sent.result()
+                sent = sender.submit(send, pairs)
+            sent.result()
+        except OpserveError as error:
+            # Whatever became of the staged map, the live one is as it was.
+            error.outcome_unknown = False
+            raise
+
+
+def _discard(session: Session, staging: str) -> None:
+    try:
+        session.delete(staging)
+    except OpserveError as error:
+        if error.status not in (401, 403, 404):
+            print(f"opserve-client: {staging} may be left over; a load removes it after a day.", file=sys.stderr)

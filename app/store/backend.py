@@ -1,15 +1,18 @@
 """The primitives that a store is built on: spaces of ordered keys, with compare-and-set."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
-from app.errors import StartupError, Unavailable
+from app.errors import StartupError, StoreFull, Unavailable
 
 FORMAT_VERSION = 1
 _PAGE = 512
 
-# None stands for an absent key.
+# None stands for an absent key. A value has at least eight bytes.
 Entries = Mapping[str, bytes | None]
+# For writes whose failure must not fail the request: it may have committed, and housekeeping makes up for them.
+best_effort = suppress(Unavailable, StoreFull)
 
 
 class OutcomeUnknown(Unavailable):
@@ -42,6 +45,16 @@ class Backend(Protocol):
         """Give freed space back to the system."""
 
     def close(self) -> None: ...
+
+
+@contextmanager
+def committing() -> Iterator[None]:
+    """Surround the one write that decides a request. Losing any other leaves nothing changed."""
+    try:
+        yield
+    except OutcomeUnknown:
+        detail = "The store went away during the commit, so the change may or may not have happened."
+        raise Unavailable(detail, code="commit_unknown") from None
 
 
 def check_format(found: int, description: str) -> None:

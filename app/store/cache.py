@@ -2,6 +2,7 @@
 
 import threading
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -120,10 +121,11 @@ class Cache:
             while self.bytes > self.budget and len(self._entries) > 1:
                 self.bytes -= self._entries.popitem(last=False)[1].bytes
 
-    def drop(self, blob_id: str) -> None:
-        with self._lock:
-            if entry := self._entries.pop(blob_id, None):
-                self.bytes -= entry.bytes
+    def drop(self, blob_ids: Iterable[str]) -> None:
+        for blob_id in blob_ids:
+            with self._lock:
+                if entry := self._entries.pop(blob_id, None):
+                    self.bytes -= entry.bytes
 
     def ids_by_space(self) -> dict[str, set[str]]:
         held: dict[str, set[str]] = {}

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from app.errors import Damaged, StartupError
 from app.store import layout, records, spaces
-from app.store.backend import Backend, prefix_range, scan_all
+from app.store.backend import Backend, best_effort
 from app.store.layout import SESSION, Head
 from app.store.records import Conflict, Upload
 from app.store.turns import Turns
@@ -41,16 +41,12 @@ def _copy_with_retries(source: Backend, target: Backend, space: str) -> dict[str
     raise StartupError(f"cannot copy the session {space}. {reason}")
 
 
-def _head_keys(backend: Backend, space: str) -> list[str]:
-    return [key for kind in (layout.BLOBS, layout.PIPELINES) for key in scan_all(backend, space, *prefix_range(kind))]
-
-
 def _copy(source: Backend, target: Backend, space: str) -> dict[str, Head] | None:
-    keys = _head_keys(source, space)
+    keys = spaces.head_keys(source, space)
     session, *stored = source.get(space, [SESSION, *keys])
     if not spaces.live_session(session):
         return None
-    if None in stored or _head_keys(source, space) != keys:
+    if None in stored or spaces.head_keys(source, space) != keys:
         raise Conflict
     spaces.enlist(target, space)
     if (leftover := target.get(space, [SESSION])[0]) is not None and not spaces.exists(leftover):
@@ -71,7 +67,8 @@ def _copy(source: Backend, target: Backend, space: str) -> dict[str, Head] | Non
             raise Conflict
         return copies
     finally:
-        upload.abandon()
+        with best_effort:
+            upload.abandon()
 
 
 def _copy_blob(source: Backend, target: Backend, space: str, head: Head, copy: Head, upload: Upload) -> None:

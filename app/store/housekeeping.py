@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from app.store import layout, records, spaces
 from app.store.backend import prefix_range, scan_all
-from app.store.layout import DIRECTORY, SESSION, Garbage
+from app.store.layout import DIRECTORY, HEARTBEAT, QUEUE, SESSION, Garbage
 from app.store.store import Store
 from app.store.transaction import Transaction
 from app.store.view import Access
@@ -103,17 +103,17 @@ class Housekeeper:
         for space in scan_all(self._backend, DIRECTORY, *layout.EVERY_KEY):
             if self._stopping.is_set():
                 return
-            _attempt(self._sweep_space, space, cached.get(space, set()))
+            _attempt(self._sweep_space, space, cached.pop(space, set()))
         for blob_ids in cached.values():
-            for blob_id in blob_ids:
-                self._store.cache.drop(blob_id)
+            self._store.cache.drop(blob_ids)
         self._backend.reclaim()
 
-    def _sweep_space(self, space: str, stale_ids: set[str]) -> None:
+    def _sweep_space(self, space: str, cached_ids: set[str]) -> None:
         (stored,) = self._backend.get(space, [SESSION])
-        if spaces.live_session(stored):
-            heads = spaces.all_heads(self._backend, space)
-            stale_ids -= {head.id for head in heads.values()}
+        live = spaces.live_session(stored)
+        heads = spaces.all_heads(self._backend, space) if live else {}
+        self._store.cache.drop(cached_ids - {head.id for head in heads.values()})
+        if live:
             self.tidy(space, {key for key, head in heads.items() if head.needs_compaction})
         elif stored is not None:
             spaces.remove_session(self._backend, space, stored)
@@ -125,7 +125,8 @@ class Housekeeper:
         (listed,) = self._backend.get(DIRECTORY, [space])
         if listed is None or time.time() < layout.decode(listed, float) + self._silence:
             return
-        if not self._backend.scan(space, layout.BLOBS, layout.QUEUE, 1):
+        if not self._backend.scan(space, *prefix_range(layout.GARBAGE), 1):
+            self._backend.swap(space, {SESSION: None}, {QUEUE: None, HEARTBEAT: None}, durable=False, grows=False)
             self._backend.swap(DIRECTORY, {space: listed}, {space: None}, durable=False, grows=False)
             # A writer that stalled after listing the space may have just come back to life.
             if self._backend.get(space, [SESSION]) != [None]:

@@ -139,9 +139,9 @@ def decode(stored: bytes, kind: type[Stored]) -> Stored:
         raise damaged("an entry fails its checksum")
     try:
         return msgspec.msgpack.decode(payload, type=kind)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeError):
         raise damaged("an entry is of the wrong kind") from None
 
 
 def damaged(how: str) -> Damaged:
-    return Damaged(f"The store is damaged: {how}; write the blob again, or restore a backup.")
+    return Damaged(f"The store is damaged: {how}; write the blob again, delete its session, or restore a backup.")

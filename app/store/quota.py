@@ -1,9 +1,9 @@
 """A limit on the bytes that one tenant stores, across its sessions and on every replica."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from app.errors import StoreFull
+from app.errors import Damaged, StoreFull
 from app.store import layout, spaces
 from app.store.backend import Backend
 from app.store.layout import USAGE
@@ -27,7 +27,9 @@ class Quota:
         tenant = spaces.tenant_prefix(space)
         with self._turns.take(tenant):
             (stored,) = self._backend.get(tenant, [USAGE])
-            usage = layout.decode(stored, int) if stored and tenant in self._counted else self._limit
+            usage = self._limit
+            with suppress(Damaged):
+                usage = layout.decode(stored, int) if stored and tenant in self._counted else usage
             if usage + growth > self._limit:
                 usage = self._count(tenant)
             if usage + growth > self._limit:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 import numpy as np
@@ -11,6 +12,7 @@ from app.store import layout
 from app.store.backend import Backend, prefix_range
 from app.store.layout import Column, Garbage, Head, Record
 from ops.dtypes import NAME_OF, NUMPY, Array
+from ops.errors import Invalid
 from ops.keytable import Change
 from ops.strings import in_batches
 from ops.tables import Index, Map
@@ -124,19 +126,44 @@ def read_chunks(backend: Backend, space: str, key: str, record: Record) -> Itera
         yield chunk_key, chunk
 
 
-def _read_changes(backend: Backend, space: str, key: str, record: Record) -> Iterator[Change]:
+@contextmanager
+def _distrusting() -> Iterator[None]:
+    """A checksum shows that an entry is as it was written, not that it makes sense."""
+    try:
+        yield
+    except (ValueError, LookupError, msgspec.DecodeError, Invalid):
+        raise layout.damaged("a record does not fit its blob") from None
+
+
+def _column_dtypes(head: Head, action: str) -> list[str | None]:
+    """Kernels check nothing, so only these actions, on these dtypes, may reach them."""
+    keys: list[str | None] = [head.dtype]
+    actions = {
+        "tensor": {"tensor": keys},
+        "map": {"upsert": [*keys, head.value_dtype], "erase": keys},
+        "index": {"extend": keys, "clear": [], "freeze": []},
+    }
+    return actions[head.kind][action]
+
+
+def _read_changes(backend: Backend, space: str, head: Head, key: str, record: Record) -> Iterator[Change]:
     data = np.frombuffer(record.inline, np.uint8)
     if record.upload:
-        data, filled = np.empty(len(record.chunk_checksums) * CHUNK_BYTES, np.uint8), 0
+        # No larger than need be, since a tensor keeps it for as long as it is cached.
+        size = sum(sum(column.part_sizes) + _ALIGNMENT for _, columns in record.changes for column in columns)
+        data, filled = np.empty(min(size, len(record.chunk_checksums) * CHUNK_BYTES), np.uint8), 0
         for _, chunk in read_chunks(backend, space, key, record):
             data[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
             filled += len(chunk)
+        data = data[:filled]
     for action, columns in record.changes:
         arrays = []
         for column in columns:
             size = sum(column.part_sizes)
             arrays.append(_read_column(column, data[:size]))
             data = data[size + -size % _ALIGNMENT :]
+        if [column.dtype for column in columns] != _column_dtypes(head, action) or len(set(map(len, arrays))) > 1:
+            raise ValueError
         yield Change(action, tuple(arrays))
 
 
@@ -150,10 +177,13 @@ def _read_column(column: Column, data: Array) -> Array:
     return np.fromiter(strings, object, len(strings))
 
 
+@_distrusting()
 def load(backend: Backend, space: str, head: Head) -> Value:
     if head.kind == "tensor":
         ((key, record),) = read_records(backend, space, head, head.first)
-        (change,) = _read_changes(backend, space, key, record)
+        if record.version != head.version:
+            raise ValueError
+        (change,) = _read_changes(backend, space, head, key, record)
         return change.arrays[0].reshape(head.shape)
     table = Map(head.dtype, head.value_dtype) if head.value_dtype else Index(head.dtype, head.max_elements or 0)
     table.reserve(head.shape[0])
@@ -162,13 +192,14 @@ def load(backend: Backend, space: str, head: Head) -> Value:
     return table
 
 
+@_distrusting()
 def replay(backend: Backend, space: str, head: Head, table: Map | Index, start: int, version: str | None) -> bool:
     """Apply records from `start` on. False means that they belong to another history."""
     table.sealed = False
     for key, record in read_records(backend, space, head, start):
         if record.parent != version:
             return False
-        for change in _read_changes(backend, space, key, record):
+        for change in _read_changes(backend, space, head, key, record):
             table.replay(change)
         version = record.version
     table.seal()

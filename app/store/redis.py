@@ -5,9 +5,11 @@ and tells a lost key from one that never was. All keys of a space share a hash t
 """
 
 import hashlib
+import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -24,15 +26,15 @@ _FORMAT_KEY = "opserve:format"
 _RETRY_SECONDS = 0.02
 # After a failure, calls to that server fail at once for this long, so that no queue builds up.
 _REST_SECONDS = 0.5
-# The server said "not now" and did nothing.
+# The server said "not now" and did nothing. A plain ClusterError is a run of redirects, as a slot moves.
 _DECLINED = (
     exceptions.BusyLoadingError,
-    exceptions.ClusterDownError,
+    exceptions.ClusterError,
+    exceptions.MaxConnectionsError,
     exceptions.TryAgainError,
-    exceptions.ReadOnlyError,
     exceptions.SlotNotCoveredError,
 )
-_LOST = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ClusterError, exceptions.RedisClusterException)
+_LOST = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.RedisClusterException)
 
 # KEYS[1] is the sorted set. A listed key with no value reads as empty, which fails its checksum.
 _READ = """
@@ -83,10 +85,9 @@ class RedisBackend:
     local = False
 
     def __init__(self, url: str, timeout: float, *, allow_volatile: bool) -> None:
-        parts = urlsplit(url)
-        self.description = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        self.description = _describe(url)
         self._timeout = timeout
-        self._cluster = parts.scheme.endswith("+cluster")
+        self._cluster = url.partition("://")[0].endswith("+cluster")
         self._resting_until: dict[str, float] = {}
         # Retries are ours, so that they share one deadline.
         options: dict[str, Any] = {
@@ -120,6 +121,8 @@ class RedisBackend:
                 facts = server.info()
             except exceptions.ResponseError:
                 continue
+            if facts.get("role") == "slave":
+                raise StartupError(f"{self.description} is a replica, so its answers may be stale; name its primary")
             policy = facts.get("maxmemory_policy", "noeviction")
             if facts.get("aof_enabled") == 0 or policy != "noeviction":
                 fault = "has appendonly off" if policy == "noeviction" else f"evicts keys (maxmemory-policy {policy})"
@@ -179,8 +182,12 @@ class RedisBackend:
         while True:
             try:
                 result = command()
-            except exceptions.OutOfMemoryError:
-                raise StoreFull("The store is out of memory; nothing was changed.") from None
+            except exceptions.AuthenticationError:
+                raise failure("The store does not accept the server's password.") from None
+            except exceptions.ReadOnlyError:
+                # A failover has demoted this server. A new connection may find the primary under the same name.
+                if not self._cluster:
+                    self._client.connection_pool.disconnect(inuse_connections=False)
             except _DECLINED:
                 pass
             except _LOST:
@@ -192,10 +199,20 @@ class RedisBackend:
                     self._resting_until.pop(self._server_of(key), None)
                 return result
             if time.monotonic() > started + self._timeout:
-                if rests:
+                # A server that declines one slot still serves the others.
+                if rests and failure is OutcomeUnknown:
                     self._resting_until[self._server_of(key)] = time.monotonic() + _REST_SECONDS
                 raise failure("The store is not answering; try again.")
             time.sleep(_RETRY_SECONDS)
+
+
+def _describe(url: str) -> str:
+    """A password that is not escaped would pass for a port or a path, and so be printed."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.port != 0 and re.fullmatch(r"/?\d*", parts.path) and "@" not in parts.query + parts.fragment:
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    raise StartupError("a Redis URL is redis://user:password@host:port/database, with the password percent-encoded")
 
 
 def _prefix(space: str) -> str:
@@ -205,6 +222,8 @@ def _prefix(space: str) -> str:
 
 def _refusal(error: exceptions.RedisError, otherwise: type[Refusal]) -> Refusal:
     text = str(error)
-    if "OOM command" in text or "No space left" in text:
+    full = isinstance(error, exceptions.OutOfMemoryError) or "OOM command" in text or "No space left" in text
+    # An earlier attempt that got no answer may yet arrive.
+    if full and otherwise is not OutcomeUnknown:
         return StoreFull("The store is full; nothing was changed.")
     return otherwise(f"The store refused a command ({text.split(maxsplit=1)[0] if text else 'no reason'}); try again.")

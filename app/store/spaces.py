@@ -13,6 +13,7 @@ from app.store.layout import DIRECTORY, SESSION, Head, Session
 # Deleting a chunk takes a moment, and other writers wait meanwhile.
 _KEYS_PER_DELETE = 16
 _HEADS_PER_READ = 256
+_LISTING_TRIES = 5
 
 
 def space_of(tenant: str, session: str) -> str:
@@ -42,15 +43,28 @@ def list_sessions(backend: Backend, prefix: str = "", start_after: str = "") -> 
 
 
 def list_heads(backend: Backend, space: str, prefix: str, start_after: str = "") -> Iterator[tuple[str, Head]]:
-    keys = scan_all(backend, space, after(prefix + start_after), prefix_range(prefix)[1])
+    return _read_heads(backend, space, scan_all(backend, space, after(prefix + start_after), prefix_range(prefix)[1]))
+
+
+def _read_heads(backend: Backend, space: str, keys: Iterator[str]) -> Iterator[tuple[str, Head]]:
     while batch := list(islice(keys, _HEADS_PER_READ)):
         for key, stored in zip(batch, backend.get(space, batch), strict=True):
             if stored is not None:
                 yield key, layout.decode(stored, Head)
 
 
+def head_keys(backend: Backend, space: str) -> list[str]:
+    return [key for kind in (layout.BLOBS, layout.PIPELINES) for key in scan_all(backend, space, *prefix_range(kind))]
+
+
 def all_heads(backend: Backend, space: str) -> dict[str, Head]:
-    return {key: head for kind in (layout.BLOBS, layout.PIPELINES) for key, head in list_heads(backend, space, kind)}
+    """Look again if a name has gone meanwhile, since a rename would hide its blob."""
+    for _ in range(_LISTING_TRIES):
+        keys = head_keys(backend, space)
+        heads = dict(_read_heads(backend, space, iter(keys)))
+        if len(heads) == len(keys):
+            break
+    return heads
 
 
 def delete_range(
@@ -63,20 +77,22 @@ def delete_range(
     return True
 
 
-def remove_session(backend: Backend, space: str, stored: bytes | None) -> bool:
-    """Remove a session if its entry is still `stored`.
+def bury_session(backend: Backend, space: str, stored: bytes) -> bytes | None:
+    """Hide a session behind a tombstone, if its entry is still `stored`.
 
-    A tombstone hides it at once. Whoever finds one finishes the work, so a crash leaves no half.
+    Whoever finds a tombstone finishes the work, so a crash leaves no half.
     """
     tombstone = layout.encode(Session(layout.new_id(), 0, 0, deleted=True))
     with suppress(Damaged):
-        if stored and layout.decode(stored, Session).deleted:
-            tombstone = stored
-    if not backend.swap(space, {SESSION: stored}, {SESSION: tombstone}, grows=False):
-        return False
-    if delete_range(backend, space, layout.EVERY_KEY, {SESSION: tombstone}, keep=SESSION):
+        if layout.decode(stored, Session).deleted:
+            return stored
+    return tombstone if backend.swap(space, {SESSION: stored}, {SESSION: tombstone}, grows=False) else None
+
+
+def remove_session(backend: Backend, space: str, stored: bytes) -> None:
+    tombstone = bury_session(backend, space, stored)
+    if tombstone and delete_range(backend, space, layout.EVERY_KEY, {SESSION: tombstone}, keep=SESSION):
         backend.swap(space, {SESSION: tombstone}, {SESSION: None}, durable=False, grows=False)
-    return True
 
 
 def exists(stored: bytes) -> bool:

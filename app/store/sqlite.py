@@ -2,11 +2,12 @@
 
 import fcntl
 import os
+import shutil
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from app.errors import Damaged, StartupError, StoreFull, Unavailable
@@ -15,11 +16,13 @@ from ops.errors import Refusal
 
 _APPLICATION_ID = int.from_bytes(b"opsv")
 _KEYS_PER_QUERY = 500
-_PAGES_PER_VACUUM = 1024
+_PAGES_PER_VACUUM = 128
+_LOCK_POLL_SECONDS = 0.0005
+# Deleting writes to the log too, so growth stops this far short of a full disk.
+_SPARE_BYTES = 4 << 20
 _SCHEMA = f"""
     PRAGMA page_size = 16384;
     PRAGMA auto_vacuum = INCREMENTAL;
-    PRAGMA journal_mode = WAL;
     BEGIN;
     CREATE TABLE entries (space TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, UNIQUE (space, key));
     PRAGMA application_id = {_APPLICATION_ID};
@@ -27,6 +30,12 @@ _SCHEMA = f"""
     COMMIT;
 """
 _UPSERT = "INSERT INTO entries VALUES (?, ?, ?) ON CONFLICT (space, key) DO UPDATE SET value = excluded.value"
+# SQLite has no checksums, and a damaged index may lead to another row. That reads as empty, which fails ours.
+_SELECT = """
+    SELECT listed.key, coalesce(held.value, x'') FROM entries AS listed
+    LEFT JOIN entries AS held ON held.rowid = listed.rowid AND held.key = listed.key AND held.space = listed.space
+    WHERE listed.space = ? AND listed.key IN
+"""
 
 
 class SqliteBackend:
@@ -47,6 +56,8 @@ class SqliteBackend:
             with self._write_lock():
                 self._prepare_file()
                 self._writer = self._connect()
+                # The first read creates the log.
+                _ask(self._writer, "PRAGMA user_version")
         except (OSError, Refusal) as error:
             raise StartupError(f"cannot open {self.description}: {error}") from None
 
@@ -57,6 +68,8 @@ class SqliteBackend:
             if _ask(connection, "PRAGMA application_id") != _APPLICATION_ID:
                 raise StartupError(f"{self.description} is a database of some other program; choose another --store")
             check_format(_ask(connection, "PRAGMA user_version"), self.description)
+            # Each time, since a copy made by VACUUM INTO comes without it.
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
 
     def _connect(self) -> sqlite3.Connection:
         # With mode=rw, a file that has been removed is an error and not a new, empty store.
@@ -71,16 +84,48 @@ class SqliteBackend:
     @contextmanager
     def _write_lock(self) -> Iterator[None]:
         """Before SQLite 3.51.3, a write beside another connection's checkpoint can corrupt the file."""
+        deadline = time.monotonic() + self._timeout
         if not self._thread_lock.acquire(timeout=self._timeout):
-            raise Unavailable("The store is busy with other writes; try again.")
+            raise _busy()
         try:
-            fcntl.flock(self._lock_file, fcntl.LOCK_EX)
+            self._lock_out_other_processes(deadline)
             yield
         except sqlite3.Error as error:
             raise _refusal(error) from None
+        except OSError as error:
+            raise Unavailable(f"The store cannot be used: {error.strerror}.") from None
         finally:
             fcntl.flock(self._lock_file, fcntl.LOCK_UN)
             self._thread_lock.release()
+
+    def _lock_out_other_processes(self, deadline: float) -> None:
+        """By polling, since flock has no timeout and its holder may be frozen."""
+        while True:
+            with suppress(BlockingIOError):
+                return fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if time.monotonic() > deadline:
+                raise _busy()
+            time.sleep(_LOCK_POLL_SECONDS)
+
+    def _make_room(self, size: int, *, grows: bool) -> None:
+        """What is in the log must also fit the file, or the log could never be emptied, nor anything deleted."""
+
+        def has_room() -> bool:
+            log = Path(f"{self._path}-wal").stat().st_size
+            return shutil.disk_usage(self._path).free > log + 2 * size + _SPARE_BYTES
+
+        if not has_room():
+            self._empty_log()
+            if grows and not has_room():
+                raise _full()
+
+    def _empty_log(self) -> None:
+        # Truncating waits for readers, which must not hold up the writers behind it.
+        self._writer.execute("PRAGMA busy_timeout = 20")
+        try:
+            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            self._writer.execute(f"PRAGMA busy_timeout = {int(self._timeout * 1000)}")
 
     def _reader(self) -> sqlite3.Connection:
         try:
@@ -114,6 +159,7 @@ class SqliteBackend:
 
     def swap(self, space: str, expect: Entries, changes: Entries, *, durable: bool = True, grows: bool = True) -> bool:
         with self._write_lock(), self._writer as writer:
+            self._make_room(sum(len(value) for value in changes.values() if value), grows=grows)
             if durable != self._durable:
                 writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 self._durable = durable
@@ -131,19 +177,16 @@ class SqliteBackend:
         self.scan("", "", "~", 1)
 
     def reclaim(self) -> None:
+        with self._write_lock():
+            free_pages = _ask(self._writer, "PRAGMA freelist_count")
         # A little at a time, so that writers get their turns in between.
-        while True:
+        for _ in range(0, free_pages, _PAGES_PER_VACUUM):
             with self._write_lock():
-                if not _ask(self._writer, "PRAGMA freelist_count"):
-                    # Truncating waits for readers, which must not hold up the writers behind it.
-                    self._writer.execute("PRAGMA busy_timeout = 20")
-                    try:
-                        self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-                    finally:
-                        self._writer.execute(f"PRAGMA busy_timeout = {int(self._timeout * 1000)}")
-                    return
+                self._make_room(0, grows=False)
                 self._writer.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_VACUUM})")
-            time.sleep(0.002)
+            time.sleep(4 * _LOCK_POLL_SECONDS)
+        with self._write_lock():
+            self._empty_log()
 
     def close(self) -> None:
         with self._write_lock():
@@ -160,15 +203,22 @@ def _select(connection: sqlite3.Connection, space: str, keys: Sequence[str]) -> 
     found: dict[str, bytes] = {}
     for start in range(0, len(keys), _KEYS_PER_QUERY):
         batch = keys[start : start + _KEYS_PER_QUERY]
-        query = f"SELECT key, value FROM entries WHERE space = ? AND key IN (?{',?' * (len(batch) - 1)})"
-        found.update(connection.execute(query, (space, *batch)))
+        found.update(connection.execute(f"{_SELECT}(?{',?' * (len(batch) - 1)})", (space, *batch)))
     return list(map(found.get, keys))
+
+
+def _busy() -> Refusal:
+    return Unavailable("The store is busy with other writes; try again.")
+
+
+def _full() -> Refusal:
+    return StoreFull("The store's disk is full; nothing was changed.")
 
 
 def _refusal(error: sqlite3.Error) -> Refusal:
     primary_code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
     if primary_code == sqlite3.SQLITE_FULL:
-        return StoreFull("The store's disk is full; nothing was changed.")
+        return _full()
     if primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         return Damaged("The store's file is damaged, or is not a SQLite database; restore it from a backup.")
     kind = OutcomeUnknown if primary_code == sqlite3.SQLITE_IOERR else Unavailable

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from app.errors import Overloaded, WouldBlock
 from app.store import spaces
-from app.store.backend import Backend
+from app.store.backend import Backend, best_effort, committing
 from app.store.cache import Cache
 from app.store.layout import SESSION
 from app.store.quota import Quota
@@ -77,9 +77,12 @@ class Store:
     def delete_session(self, space: str) -> bool:
         while (stored := self.backend.get(space, [SESSION])[0]) is not None:
             existed = spaces.exists(stored)
-            if spaces.remove_session(self.backend, space, stored):
-                for blob_id in self.cache.ids_by_space().get(space, ()):
-                    self.cache.drop(blob_id)
+            with committing():
+                tombstone = spaces.bury_session(self.backend, space, stored)
+            if tombstone:
+                with best_effort:
+                    spaces.remove_session(self.backend, space, tombstone)
+                self.cache.drop(self.cache.ids_by_space().get(space, ()))
                 self.request_tidying(space)
                 return existed
         return False

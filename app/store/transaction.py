@@ -2,15 +2,13 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
 
-from app.errors import StoreFull, Unavailable
 from app.store import layout, records, spaces
-from app.store.backend import OutcomeUnknown
+from app.store.backend import best_effort, committing
 from app.store.cache import memory_bytes
 from app.store.layout import QUEUE, SESSION, Head, Session
 from app.store.records import Conflict, Upload
@@ -49,7 +47,8 @@ class Transaction(View):
 
     def open(self, *, hurried: bool) -> None:
         super().open(hurried=hurried)
-        if self.access.writes and self._stored[QUEUE] is not None and not self._turn.held:
+        # Work that locks no value, such as an upload or a compaction, queues only for its commit.
+        if self.access.writes and self._entries and self._stored[QUEUE] is not None and not self._turn.held:
             raise Conflict
         for key in self.access.change:
             if key in self._entries and not isinstance(self.value(key), np.ndarray):
@@ -67,7 +66,7 @@ class Transaction(View):
         finally:
             super().close()
         while self._uploads:
-            with suppress(Unavailable, StoreFull):
+            with best_effort:
                 self._uploads.pop().abandon()
             self._store.request_tidying(self.space)
 
@@ -159,8 +158,8 @@ class Transaction(View):
     def _prepare_space(self) -> None:
         if self.session is None and not self._prepared:
             spaces.enlist(self.backend, self.space)
-            if self._stored[SESSION] is not None:
-                spaces.remove_session(self.backend, self.space, self._stored[SESSION])
+            if (leftover := self._stored[SESSION]) is not None:
+                spaces.remove_session(self.backend, self.space, leftover)
                 self._stored = dict.fromkeys(self._stored)
             self._prepared = True
 
@@ -183,8 +182,12 @@ class Transaction(View):
 
     def _rebase(self) -> None:
         """Read the heads again, and go on if nothing that the caller saw has changed."""
+        before = self.session
         self._read_heads()
         self._prepared = False
+        if before and before.id != (self.session and self.session.id):
+            # Removing the session may have taken chunks that were uploaded for this commit.
+            raise Conflict
         expected = self._expected | {upload.marker_key: upload.marker for upload in self._uploads}
         if any((head and head.version) != self._seen[key] for key in self._seen for head in [self.heads.get(key)]):
             raise Conflict
@@ -214,16 +217,12 @@ class Transaction(View):
         growth = sum(head.content_bytes for head in after.values()) - sum(
             head.content_bytes for head in before.values()
         )
-        with self._store.quota.admit(self.space, growth):
-            try:
-                if not self.backend.swap(self.space, expect, changes, grows=bool(self._writes) or not self.session):
-                    return False
-            except OutcomeUnknown:
-                detail = "The store went away during the commit, so the change may or may not have happened."
-                raise Unavailable(detail, code="commit_unknown") from None
+        with self._store.quota.admit(self.space, growth), committing():
+            if not self.backend.swap(self.space, expect, changes, grows=bool(self._writes) or not self.session):
+                return False
         if not self.session:
             # Again, in case this writer was so slow that housekeeping took the space off the list.
-            with suppress(Unavailable, StoreFull):
+            with best_effort:
                 spaces.enlist(self.backend, self.space)
         self.replaced = {*self.heads, SESSION} if self.session else set()
         self.session = session
@@ -237,8 +236,7 @@ class Transaction(View):
         return True
 
     def _update_cache(self, dropped: set[str]) -> None:
-        for blob_id in dropped:
-            self.cache.drop(blob_id)
+        self.cache.drop(dropped)
         for key in self._journals.keys() - self._new_values.keys():
             del self._journals[key]
             entry = self._entries[key]

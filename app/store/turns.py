@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from weakref import WeakValueDictionary
 
-from app.errors import Damaged, Unavailable
+from app.errors import Damaged
 from app.store import layout
-from app.store.backend import Backend
+from app.store.backend import Backend, best_effort
 from app.store.layout import HEARTBEAT, QUEUE
 
 _BEAT_SECONDS = 0.4
@@ -41,7 +41,7 @@ class Turns:
                 yield
             finally:
                 done.set()
-                with suppress(Unavailable):
+                with best_effort:
                     self._edit(space, lambda queue: [other for other in queue if other != token])
 
     def _read(self, space: str) -> tuple[list[str], dict[str, bytes | None]]:
@@ -79,7 +79,7 @@ class Turns:
 
     def _beat(self, space: str, token: str, done: threading.Event) -> None:
         while not done.wait(_BEAT_SECONDS):
-            with suppress(Unavailable):
+            with best_effort:
                 queue, stored = self._read(space)
                 if queue[:1] == [token]:
                     beat = {HEARTBEAT: layout.encode(time.time())}

@@ -2,15 +2,15 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from app.errors import Damaged, NotFound, StoreFull, Unavailable, WouldBlock
+from app.errors import Damaged, NotFound, WouldBlock
 from app.store import layout, spaces
-from app.store.backend import Backend
+from app.store.backend import Backend, best_effort
 from app.store.cache import Cache, Entry
 from app.store.layout import QUEUE, SESSION, Head, Session
 from app.store.records import Conflict
@@ -69,7 +69,7 @@ class View:
 
     def _renew(self, session: Session) -> None:
         renewed = layout.encode(replace(session, used=time.time()))
-        with suppress(Unavailable, StoreFull):
+        with best_effort:
             if self.backend.swap(self.space, {SESSION: self._stored[SESSION]}, {SESSION: renewed}, grows=False):
                 self._stored[SESSION] = renewed
 

@@ -138,7 +138,11 @@ class Request:
         return decoded
 
     def document(self, *, if_empty: Any = _UNREAD) -> Any:
-        return if_empty if not self.body and if_empty is not _UNREAD else self.decoded(Request._read_document)
+        if if_empty is _UNREAD:
+            return self.decoded(Request._read_document)
+        # Generated clients send null for a body that is left out.
+        document = self.decoded(Request._read_document) if self.body else None
+        return if_empty if document is None else document
 
     def _read_document(self) -> Any:
         read = read_msgpack if self.media_type == MSGPACK else read_json

@@ -30,7 +30,8 @@ class Argument:
             raise
 
     def schema(self) -> dict[str, Any]:
-        return {"anyOf": [{"type": "number"}, {"type": "boolean"}, {"type": "string"}, {"type": "null"}]}
+        numbers = [{"type": "integer", "format": "int64"}, {"type": "number", "format": "double"}]
+        return {"anyOf": [*numbers, {"type": "boolean"}, {"type": "string"}, {"type": "null"}]}
 
     def __get_pydantic_core_schema__(self, source: object, handler: GetCoreSchemaHandler) -> CoreSchema:
         def validate(written: object) -> Any:

@@ -24,7 +24,7 @@ def test_a_session_from_start_to_end(http, session):
 
 
 def test_a_generated_name_is_new_each_time(http):
-    first, second = http.post("/v1/sessions"), http.post("/v1/sessions")
+    first, second = http.post("/v1/sessions"), http.post("/v1/sessions", content="null")
     assert (first.status_code, first.json() != second.json()) == (201, True)
     assert ok(http.get(first.headers["location"])) == first.json()
 

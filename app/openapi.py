@@ -48,6 +48,11 @@ _TAGS = {
     "Open Inference": "The protocol of KServe and Triton. A model is an operator on tensors, or SESSION.PIPELINE.",
     "Operations": "Health and metrics. They need no key.",
 }
+# Without these, /docs makes up replies that no server would give.
+_EXAMPLES = {
+    "TensorResult": {"dtype": "int64", "shape": [2], "data": [5, 9]},
+    "Versions": {"vocab": "dcd7cae87f037d93c5321382"},
+}
 _ERRORS = {
     400: "The body cannot be read.",
     401: "The API key is missing or wrong.",
@@ -75,18 +80,23 @@ def _closed(properties: Mapping[str, Any], required: Iterable[str] = ()) -> Sche
     return schema | {"required": names} if (names := list(required)) else schema
 
 
-def _call_schema(operator: Operator) -> Schema:
-    described = {name: _ref("Value") | {"description": declared.doc} for name, declared in operator.inputs.items()}
-    inputs = _closed(described, (name for name, declared in operator.inputs.items() if not declared.cuts))
-    if operator.repeats:
-        names = ", ".join(f"{name}_{number}" for number in (0, 1) for name in operator.inputs)
-        inputs = {"type": "object", "description": f"{names}, and so on.", "additionalProperties": _ref("Value")}
+def _arguments_schema(operator: Operator) -> Schema:
     arguments = operator.arguments_model.model_json_schema()
     del arguments["title"]
     for argument in arguments["properties"].values():
         # A generator would make an argument that has a `default` required, or send it unasked.
         if "default" in argument:
             argument["description"] += f" Default: `{orjson.dumps(argument.pop('default')).decode()}`."
+    return arguments
+
+
+def _call_schema(operator: Operator) -> Schema:
+    described = {name: _ref("Value") | {"description": declared.doc} for name, declared in operator.inputs.items()}
+    inputs = _closed(described, (name for name, declared in operator.inputs.items() if not declared.cuts))
+    if operator.repeats:
+        names = ", ".join(f"{name}_{number}" for number in (0, 1) for name in operator.inputs)
+        inputs = {"type": "object", "description": f"{names}, and so on.", "additionalProperties": _ref("Value")}
+    arguments = _arguments_schema(operator)
     saves = {
         name: {"type": "string", "description": f"The blob to store it as. {output.doc}"}
         for name, output in operator.outputs.items()
@@ -101,8 +111,7 @@ def _reply_schema(operator: Operator) -> Schema:
         for name, output in operator.outputs.items()
     }
     always = (name for name, output in operator.outputs.items() if not output.only_if)
-    versions = {"type": "object", "additionalProperties": {"type": "string"}}
-    return _closed({"outputs": _closed(outputs, always), "versions": versions}, ["outputs"])
+    return _closed({"outputs": _closed(outputs, always), "versions": _ref("Versions")}, ["outputs"])
 
 
 def _component_schemas() -> Schema:
@@ -136,12 +145,19 @@ def _component_schemas() -> Schema:
                 {"type": "array", "items": {}},
             ]
         },
+        "Versions": {
+            "type": "object",
+            "additionalProperties": {"type": "string"},
+            "description": "The version of each stored blob that was used, as of the request's end.",
+        },
         "StoredValue": {"anyOf": stored},
         "Result": {"anyOf": [*stored, _ref("BlobInfo")]},
         **{f"{kind}OrBlob": {"anyOf": _any_of(f"{kind}Result", "BlobInfo")} for kind in ("Tensor", "Map", "Index")},
         **{f"{name}Reply": _reply_schema(operator) for name, operator in OPERATORS.items()},
         **{f"{name}Call": _call_schema(operator) for name, operator in OPERATORS.items()},
     }
+    for name, example in _EXAMPLES.items():
+        schemas[name]["examples"] = [example]
     for schema in schemas.values():
         # Pydantic titles every property, and generators turn each title into a type.
         for described in (schema, schema.get("properties", {}).get("args", {})):
@@ -159,6 +175,21 @@ def _content(endpoint: Endpoint, schema: str | Mapping[str, Any], *, protobuf: b
     if not endpoint.public:
         content["application/msgpack"] = {"schema": _ref(schema)}
     return content | ({"application/x-protobuf": _BINARY} if protobuf else {})
+
+
+def _overview(operator: Operator) -> str:
+    """The names, as Markdown: /docs folds a schema away many clicks deep."""
+    suffix = "_N" if operator.repeats else ""
+    sections = {
+        "Inputs": {name + suffix: declared.doc for name, declared in operator.inputs.items()},
+        "Arguments": {name: each["description"] for name, each in _arguments_schema(operator)["properties"].items()},
+        "Outputs": {name: output.doc for name, output in operator.outputs.items()},
+    }
+    return "".join(
+        f"\n\n**{title}**\n" + "".join(f"\n- `{name}`: {doc}" for name, doc in entries.items())
+        for title, entries in sections.items()
+        if entries
+    )
 
 
 def _run_first(sample: Sample) -> str:
@@ -220,10 +251,13 @@ def _responses(endpoint: Endpoint) -> Schema:
 
 def _operation(endpoint: Endpoint) -> Schema:
     summary, _, description = endpoint.doc.partition("\n\n")
+    if endpoint.operation in OPERATORS:
+        description = (description + _overview(OPERATORS[endpoint.operation])).strip()
     operation: Schema = {
         "operationId": endpoint.operation,
         "tags": [endpoint.tag],
-        "summary": summary,
+        # A summary is plain text.
+        "summary": summary.replace("`", ""),
         "description": description,
         "parameters": _parameters(endpoint),
         "responses": _responses(endpoint),

@@ -7,6 +7,8 @@ from typing import Protocol
 from app.errors import StartupError, StoreFull, Unavailable
 
 FORMAT_VERSION = 1
+# After a timeout, calls fail at once for this long, so that no queue builds up.
+REST_SECONDS = 0.5
 _PAGE = 512
 
 # None stands for an absent key. A value has at least eight bytes.

@@ -19,21 +19,20 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from app.errors import StartupError, StoreFull, Unavailable
-from app.store.backend import FORMAT_VERSION, Entries, OutcomeUnknown, check_format
+from app.store.backend import FORMAT_VERSION, REST_SECONDS, Entries, OutcomeUnknown, check_format
 from ops.errors import Refusal
 
 _FORMAT_KEY = "opserve:format"
 _RETRY_SECONDS = 0.02
-# After a failure, calls to that server fail at once for this long, so that no queue builds up.
-_REST_SECONDS = 0.5
-# The server said "not now" and did nothing. A plain ClusterError is a run of redirects, as a slot moves.
+# The server said "not now" and did nothing.
 _DECLINED = (
     exceptions.BusyLoadingError,
-    exceptions.ClusterError,
+    exceptions.ClusterDownError,
     exceptions.MaxConnectionsError,
-    exceptions.TryAgainError,
     exceptions.SlotNotCoveredError,
 )
+# The same, of one slot. A plain ClusterError ends a long run of redirects.
+_SLOT_MOVING = (exceptions.TryAgainError, exceptions.ClusterError)
 _LOST = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.RedisClusterException)
 
 # KEYS[1] is the sorted set. A listed key with no value reads as empty, which fails its checksum.
@@ -190,6 +189,8 @@ class RedisBackend:
                     self._client.connection_pool.disconnect(inuse_connections=False)
             except _DECLINED:
                 pass
+            except _SLOT_MOVING:
+                rests = False
             except _LOST:
                 failure = OutcomeUnknown
             except exceptions.RedisError as error:
@@ -199,9 +200,8 @@ class RedisBackend:
                     self._resting_until.pop(self._server_of(key), None)
                 return result
             if time.monotonic() > started + self._timeout:
-                # A server that declines one slot still serves the others.
-                if rests and failure is OutcomeUnknown:
-                    self._resting_until[self._server_of(key)] = time.monotonic() + _REST_SECONDS
+                if rests:
+                    self._resting_until[self._server_of(key)] = time.monotonic() + REST_SECONDS
                 raise failure("The store is not answering; try again.")
             time.sleep(_RETRY_SECONDS)
 

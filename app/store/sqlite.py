@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from app.errors import Damaged, StartupError, StoreFull, Unavailable
-from app.store.backend import FORMAT_VERSION, Entries, OutcomeUnknown, check_format
+from app.store.backend import FORMAT_VERSION, REST_SECONDS, Entries, OutcomeUnknown, check_format
 from ops.errors import Refusal
 
 _APPLICATION_ID = int.from_bytes(b"opsv")
@@ -48,6 +48,7 @@ class SqliteBackend:
         self._idle_readers: list[sqlite3.Connection] = []
         self._thread_lock = threading.Lock()
         self._durable: bool | None = None
+        self._resting_until = 0.0
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not path.exists():
@@ -85,12 +86,14 @@ class SqliteBackend:
     def _write_lock(self) -> Iterator[None]:
         """Before SQLite 3.51.3, a write beside another connection's checkpoint can corrupt the file."""
         deadline = time.monotonic() + self._timeout
-        if not self._thread_lock.acquire(timeout=self._timeout):
+        if time.monotonic() < self._resting_until or not self._thread_lock.acquire(timeout=self._timeout):
             raise _busy()
         try:
             self._lock_out_other_processes(deadline)
             yield
         except sqlite3.Error as error:
+            if _primary_code(error) == sqlite3.SQLITE_BUSY:
+                self._resting_until = time.monotonic() + REST_SECONDS
             raise _refusal(error) from None
         except OSError as error:
             raise Unavailable(f"The store cannot be used: {error.strerror}.") from None
@@ -104,6 +107,7 @@ class SqliteBackend:
             with suppress(BlockingIOError):
                 return fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if time.monotonic() > deadline:
+                self._resting_until = time.monotonic() + REST_SECONDS
                 raise _busy()
             time.sleep(_LOCK_POLL_SECONDS)
 
@@ -215,8 +219,13 @@ def _full() -> Refusal:
     return StoreFull("The store's disk is full; nothing was changed.")
 
 
+def _primary_code(error: sqlite3.Error) -> int:
+    """Python's own errors, such as text that is not UTF-8, have none."""
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+
+
 def _refusal(error: sqlite3.Error) -> Refusal:
-    primary_code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    primary_code = _primary_code(error)
     if primary_code == sqlite3.SQLITE_FULL:
         return _full()
     if primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):

@@ -1,0 +1,1 @@
+"""opserve measured beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""One module per suite. Its docstring is the method, as the report prints it."""

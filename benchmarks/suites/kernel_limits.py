@@ -1,0 +1,126 @@
+"""The kernel goals that need no Caffe2: uneven inputs, string keys, and the engine's own time."""
+
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from app.plan import Plan, plan_pipeline
+from benchmarks import workloads
+from benchmarks.bench import Bench, Contender, check, timed
+from benchmarks.inprocess import LIMITS, run_operator, run_plan, with_blob
+from benchmarks.results import OURS, Score, figures_of, speedup, times
+from benchmarks.workloads import Work
+from ops.dtypes import Array
+from ops.tables import Map
+
+_PATTERNS: dict[str, Callable[[Array], Array]] = {
+    "sequential keys": lambda ranks: ranks,
+    "multiples of 2^32": lambda ranks: ranks << 32,
+}
+
+
+def _against_even(
+    bench: Bench, name: str, count: int, make: Callable[[Any], Contender], even: Any, uneven: Any
+) -> None:
+    if bench.wants(name):
+        figures = figures_of(bench.alternate({"uneven": make(uneven), "even": make(even)}, 9), 1e9 / count)
+        bench.add("Uneven inputs", name, "ns an element", figures, times(figures, "uneven", "even", at_most=3))
+
+
+def _checked(operator: str, work: Work) -> float:
+    seconds, outputs = run_operator(operator, work.inputs)
+    check(outputs[0].export() if isinstance(outputs[0], Map) else outputs, work.expected, operator)
+    return seconds
+
+
+def _uneven(bench: Bench) -> None:
+    batch, size, count = bench.size(4096), bench.size(1_000_000), bench.size(100_000)
+    even, skewed = np.full(batch, 20, np.int32), np.ones(batch, np.int32)
+    skewed[batch // 2] += 19 * batch
+    ranks = np.arange(size)
+
+    def merge(lengths: Array) -> Contender:
+        work = workloads.merge([lengths] * 4)
+        return lambda _: _checked("MergeIdLists", work)
+
+    def build(keys_of: Callable[[Array], Array]) -> Contender:
+        work = Work({"keys": keys_of(ranks), "values": ranks}, [keys_of(ranks), ranks])
+        return lambda _: _checked("KeyValueToMap", work)
+
+    def look_up(keys_of: Callable[[Array], Array]) -> Contender:
+        built = Map.of(keys_of(ranks), ranks)
+
+        def turn(number: int) -> float:
+            asked = np.random.default_rng(number).integers(size, size=count)
+            return _checked("MapLookup", Work({"map": built, "keys": keys_of(asked)}, [asked, asked >= 0]))
+
+        return turn
+
+    _against_even(bench, "MergeIdLists, one huge row", 80 * batch, merge, even, skewed)
+    for pattern, keys_of in _PATTERNS.items():
+        _against_even(bench, f"KeyValueToMap, {pattern}", size, build, workloads.ids_of, keys_of)
+        _against_even(bench, f"MapLookup, {pattern}", count, look_up, workloads.ids_of, keys_of)
+
+
+def _strings(bench: Bench, name: str) -> None:
+    size, count = bench.size(1_000_000), bench.size(100_000)
+
+    def words(ids: Array) -> list[str]:
+        """New objects each time, as a request's are: their hashes are not yet known."""
+        return [f"item-{key:x}" for key in ids.tolist()]
+
+    keys, values = workloads.pairs(size).values()
+    built, plain = Map.of(np.array(words(keys), object), values), dict(zip(words(keys), values.tolist(), strict=True))
+
+    def ours(number: int) -> float:
+        inputs, expected = workloads.lookup(number, size, count)
+        return _checked("MapLookup", Work({"map": built, "keys": np.array(words(inputs["keys"]), object)}, expected))
+
+    def comprehension(number: int) -> float:
+        inputs, expected = workloads.lookup(number, size, count)
+        seconds, found = timed(lambda asked: [plain.get(key, -1) for key in asked], words(inputs["keys"]))
+        check([found], expected[:1], "The dict")
+        return seconds
+
+    figures = figures_of(bench.alternate({OURS: ours, "dict": comprehension}, 9), 1e9 / count)
+    bench.add("Beside a dict comprehension", name, "ns a key", figures, speedup(figures, ["dict"], 1))
+
+
+def _kernels_alone(plan: Plan, values: dict[Any, Any]) -> float:
+    values, total = dict(values), 0.0
+    for step in plan.steps:
+        parameters = step.binding.check_data({name: values[key] for name, key in step.sources.items()})
+        seconds, results = timed(step.binding.compute, parameters, step.args)
+        values.update(zip(step.targets, results, strict=True))
+        total += seconds
+    return total
+
+
+def _engine(bench: Bench, name: str) -> None:
+    keys, values = workloads.pairs(100).values()
+    work = workloads.features(0, 2, 2, dict(zip(keys.tolist(), values.tolist(), strict=True)))
+    plan = plan_pipeline(workloads.FEATURES, "", LIMITS)
+    inputs = with_blob(plan, work.inputs, Map.of(keys, values))
+
+    def whole() -> float:
+        seconds, outputs = run_plan(plan, inputs, {})
+        check(outputs, work.expected, name)
+        return seconds
+
+    def typical(measure: Callable[[], float]) -> Contender:
+        return lambda _: median(measure() for _ in range(200))
+
+    contenders = {"whole step": typical(whole), "its kernel": typical(partial(_kernels_alone, plan, inputs))}
+    figures = figures_of(bench.alternate(contenders, 9), 1e6 / len(plan.steps))
+    engine = figures["whole step"].median - figures["its kernel"].median
+    bench.add("The engine", name, "µs a step", figures, Score(engine, " µs in the engine", at_most=15))
+
+
+def run(bench: Bench) -> None:
+    _uneven(bench)
+    for name, case in (("MapLookup, string keys", _strings), ("Engine time, six steps on two rows", _engine)):
+        if bench.wants(name):
+            case(bench, name)

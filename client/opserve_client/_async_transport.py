@@ -1,6 +1,7 @@
 """An httpx transport on asyncio, for one origin."""
 
 import asyncio
+import socket
 import ssl
 from typing import cast
 
@@ -21,6 +22,8 @@ class _Connection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._probe: socket.socket = transport.get_extra_info("socket").dup()
+        self._probe.setblocking(False)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._reader.space() if self._reader else self._scratch
@@ -96,9 +99,17 @@ class _Connection(asyncio.BufferedProtocol):
         return reader.response, reader.keep_alive and not self._transport.get_write_buffer_size()
 
     def is_usable(self) -> bool:
-        return not self._transport.is_closing() and self._loop.time() - self._active_at < IDLE_SECONDS
+        """Asks the socket itself, since a busy loop may not yet have seen the server hang up."""
+        if self._transport.is_closing() or self._loop.time() - self._active_at > IDLE_SECONDS:
+            return False
+        try:
+            self._probe.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def close(self) -> None:
+        self._probe.close()
         if not self._loop.is_closed():
             self._transport.abort()
 

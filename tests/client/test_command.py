@@ -1,0 +1,305 @@
+"""load, dump and ls, against a real server."""
+
+import codecs
+import csv
+import gzip
+import random
+import signal
+import subprocess
+import sys
+import time
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from opserve_client import Index, Map
+from opserve_client._command import main
+from opserve_client._files import delimited, parquet
+from tests.servers import clean_environment, wait_until
+
+BIG = 2**53 + 1
+CLEAN = f"id,title,row\n7,a,1\n{BIG},b,2\n-5,c,3\n"
+LIVE = {1: 1}
+
+
+@pytest.fixture
+def command(server, capfd, monkeypatch):
+    """Runs the command in this process, and gives its status and all that it printed."""
+    monkeypatch.setenv("OPSERVE_URL", server.url)
+    before = signal.getsignal(signal.SIGTERM)
+    yield lambda *arguments: (main(list(map(str, arguments))), "".join(capfd.readouterr()))
+    signal.signal(signal.SIGTERM, before)
+
+
+@pytest.fixture
+def load(command, session, tmp_path):
+    def run(content, *flags):
+        path = tmp_path / "file"
+        if isinstance(content, dict):
+            pq.write_table(pa.table(content), path)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return command("load", session, "m", path, "--key", "id", "--value", "row", *flags)
+
+    return run
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(parquet, "_BATCH_ROWS", 30)
+
+
+def names(stored):
+    return [blob.name for blob in stored.blobs()]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\n", 2),
+        CLEAN.replace("\n", "\n\n"),
+        CLEAN.replace("\n", "\n,,\n  \n"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("id,title,row", '"ID"," Title","Row "'),
+        CLEAN.replace(",c,", ',"c,\n""c""",'),
+        CLEAN.replace(",1\n", ",1.0\n"),
+        CLEAN.encode().replace(b",c,", b",caf\xe9,"),
+        "\ufeff" + CLEAN,
+        "Items; by id, as exported\n\n" + CLEAN,
+        "Items,,\n,,\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+    ],
+)
+def test_files_as_people_save_them(load, stored, content):
+    assert load(content) == (0, f"Loaded 3 keys (int64 to int64) into {stored.name}/m.\n")
+    assert stored.get("m").to_dict() == {7: 1, BIG: 2, -5: 3}
+    assert names(stored) == ["m"]
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "expected"),
+    [
+        ("id,row\n12,1\n007,2\n7,3\n", [], {"12": 1, "007": 2, "7": 3}),
+        ("id,row\nNA,1\nnull,2\n'80s,3\n#a\\x41,4\n", [], {"NA": 1, "null": 2, "'80s": 3, "#a\\x41": 4}),
+        ("id,row\n12,1\n a,2\n", ["--key-dtype", "string"], {"12": 1, " a": 2}),
+        ("id,row\n007,1\n", ["--key-dtype", "int32"], {7: 1}),
+        ("id,row\n1,\n2,5\n,6\n", ["--skip-empty"], {2: 5}),
+        ("id,row\n1,5\n1,6\n", ["--on-duplicate", "last"], {1: 6}),
+        ("id,row\né,1\n".encode("cp1252"), ["--encoding", "cp1252"], {"é": 1}),
+        ("Items\nid\trow\né\t1\n".encode("utf-16"), ["--encoding", "utf-16"], {"é": 1}),
+        ("id,row", [], {}),
+        ({"ID": pa.array([BIG], pa.uint64()), "row": [2.0]}, [], {BIG: 2}),
+        ({"id": pa.array(["7", ""]).dictionary_encode(), "row": ["1", "2"]}, [], {"7": 1, "": 2}),
+        ({"id": [Decimal(BIG)], "row": pa.array([1], pa.int8())}, ["--key-dtype", "string"], {str(BIG): 1}),
+    ],
+)
+def test_what_a_file_means(load, stored, content, flags, expected):
+    status, printed = load(content, *flags)
+    assert status == 0, printed
+    assert stored.get("m").to_dict() == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Title\n\nid,row\n1,2\n\n  \n3,\n", "Row 7: row is empty"),
+        ("id,row,title\n1,2,a\n,,b\n", "Row 3: id is empty"),
+        ("id,row\n1,2\n3,4\n\n1,5\n", "Row 5: id 1 is in an earlier row"),
+        ("id,row\n1,2\n1.23E+17,3\n", "Row 3: id '1.23E+17' has been rounded"),
+        ("id;row\n1,23E+17;3\n", "Row 2: id '1,23E+17' has been rounded"),
+        ("id,row\n1,2\n2,3\nN/A,4\n", "Row 4: id 'N/A' is not an integer"),
+        ("id,row\n1,1.000\n", "Row 2: row '1.000' is not an integer"),
+        ("id,row\n1,0x10\n", "Row 2: row '0x10' is not an integer"),
+        (f"id,row\n{BIG}.0,1\n", "Row 2: id"),
+        (f"id,row\n1,1\n{2**63},2\n", f"Row 3: id '{2**63}' is not an integer that fits int64"),
+        ("id,row\n1,2\n3,4,5\n6,7,8\n", "Row 3: The header has 2 cells, and this row 3"),
+        ('id,row,title\n1,2,"a\n3,4,b\n', "Row 2: A quote is never closed"),
+        ("id,row\n1,\x1b[2J\n", r"Row 2: row '\x1b[2J'"),
+        (b"id,row\n1,1\n\xe9,2\n", "Row 3: id b'\\xe9' is not UTF-8"),
+        (CLEAN.encode("utf-16"), "--encoding utf-16"),
+        ("item;row\n1;2\n", "the columns seem to be 'item', 'row'"),
+        ("id,row,row\n1,2,3\n", "2 columns are named 'row'"),
+        ("", "The file is empty"),
+        ("id,row\n", "--allow-empty"),
+        ("id,row\na,1\n", "say which you mean with --key-dtype"),
+        (b"PAR1 cut short", "Parquet"),
+        ({"id": [1, None], "row": [1, 2]}, "Row 2: id is empty"),
+        ({"id": [1, 2], "row": [1, float("nan")]}, "Row 2: row is empty"),
+        ({"id": [1, 2], "row": [1, 2.5]}, "Row 2: row 2.5 is not an integer"),
+        ({"id": [1.0, 2.0**53], "row": [1, 2]}, "Row 2: id 9007199254740992.0 is stored as a float"),
+        ({"id": pa.array([2**24], pa.float32()), "row": [1]}, "Row 1: id 16777216.0 is stored as a float"),
+        ({"id": pa.array([1, 2**63], pa.uint64()), "row": [1, 2]}, f"Row 2: id {2**63} is not an integer that fits"),
+        ({"id": [True], "row": [1]}, "must hold integers or text; got bool"),
+    ],
+)
+def test_a_bad_file_is_refused_and_changes_nothing(load, stored, content, message):
+    live = stored.put("m", LIVE)
+    status, printed = load(content)
+    assert (status, printed.count("\n")) == (1, 1)
+    assert message in printed
+    assert stored.blobs() == [live]
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [("5,0", "is in an earlier row"), ("0999,0", "would lose its leading zero"), ("999,", "is empty"), ("9", "cells")],
+)
+@pytest.mark.usefixtures("small_batches")
+def test_rows_are_counted_across_batches(load, stored, last, message):
+    live = stored.put("m", LIVE)
+    status, printed = load("Title\nid,row\n" + "".join(f"{n},{n}\n \n\n" for n in range(200)) + last)
+    assert status == 1
+    assert "Row 603: " in printed
+    assert message in printed
+    assert stored.blobs() == [live]
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_batches_keep_their_order_and_the_old_map_can_be_kept(load, stored):
+    stored.put("m", LIVE)
+    keys = random.Random(1).sample(range(10**6), 100)
+    assert load({"id": keys, "row": pa.array(range(100), pa.int32())}, "--previous", "old")[0] == 0
+    loaded = stored.get("m")
+    assert (loaded.keys.tolist(), loaded.values.tolist(), loaded.values.dtype) == (keys, list(range(100)), np.int32)
+    assert stored.get("old").to_dict() == LIVE
+
+
+def test_only_abandoned_staging_blobs_are_swept(load, stored):
+    abandoned, in_use = (f".staging/{int(time.time()) - age}-{'0' * 16}" for age in (25 * 3600, 3600))
+    for name in (abandoned, in_use, ".staging/mine"):
+        stored.put(name, LIVE)
+    assert load(CLEAN)[0] == 0
+    assert names(stored) == [in_use, ".staging/mine", "m"]
+
+
+def start_slow_load(server, session, path, value):
+    """A process that loads 300 keys, ten for each line that it is given."""
+    pq.write_table(pa.table({"key": range(300), "value": [value] * 300}), path)
+    program = """
+import sys
+from opserve_client._command import main
+from opserve_client._files import pairs, parquet
+parquet._BATCH_ROWS, batches = 10, pairs.PairFile.__iter__
+pairs.PairFile.__iter__ = lambda file: (batch for batch, _ in zip(batches(file), sys.stdin))
+sys.exit(main())
+"""
+    arguments = [sys.executable, "-c", program, "load", session, "m", path, "--url", server.url]
+    process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE, env=clean_environment())
+    process.stdin.write(b"\n\n")
+    process.stdin.flush()
+    return process
+
+
+def wait_for_staging(stored, count):
+    wait_until(lambda: [blob.size for blob in stored.blobs() if blob.name != "m"] == [20] * count, seconds=60)
+
+
+def test_an_interrupted_load_leaves_nothing_behind(server, stored, tmp_path):
+    live = stored.put("m", LIVE)
+    with start_slow_load(server, stored.name, tmp_path / "a", 1) as process:
+        wait_for_staging(stored, 1)
+        process.terminate()
+        assert (process.wait(60), process.stderr.read()) == (130, b"opserve-client: Interrupted.\n")
+    assert stored.blobs() == [live]
+
+
+def test_two_loads_at_once_do_not_mix(server, stored, tmp_path):
+    stored.put("m", LIVE)
+    with (
+        start_slow_load(server, stored.name, tmp_path / "a", 1) as first,
+        start_slow_load(server, stored.name, tmp_path / "b", 2) as second,
+    ):
+        wait_for_staging(stored, 2)
+        for process, value in ((second, 2), (first, 1)):
+            process.communicate(b"\n" * 28, timeout=60)
+            assert process.returncode == 0
+            assert stored.get("m").to_dict() == dict.fromkeys(range(300), value)
+    assert names(stored) == ["m"]
+
+
+AWKWARD = ["=1+1", "+1", "-1", "@a", "\t=1", " =1", "007", "7", "1.23E+17", "TRUE", "SEPT2", "", " ", "'", "'=a"]
+AWKWARD += ["a,b", 'a"b', "a\nb", "a\r", "a\0", "a\x1b[2J", "a\x9b", "a\u202e", "a\\x41", "a\\", "é😀", "NA", "plain "]
+
+
+def random_keys():
+    generator = random.Random(2)
+    alphabet = "a1'\"\\xu0,;=\n\r\0 é\ufeff\u2028\U000e0001\U0010ffff"
+    return list({"".join(generator.choices(alphabet, k=generator.randrange(7))): 0 for _ in range(2000)})
+
+
+@pytest.mark.parametrize("file_name", ["out.csv", "out.csv.gz", "out.parquet"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        np.array(AWKWARD, object),
+        np.array(random_keys(), object),
+        np.array(["1", "2"], object),
+        np.array([], object),
+        np.array([-(2**63), 2**63 - 1, BIG]),
+        np.array([-1, 0], np.int32),
+    ],
+    ids=["awkward", "random", "digits", "empty", "int64", "int32"],
+)
+def test_a_dump_loads_back_to_the_same_map(command, stored, tmp_path, keys, file_name):
+    values = np.arange(len(keys), dtype=np.int64 if keys.dtype == np.int32 else np.int32) - 1
+    stored.put("m", Map(keys, values))
+    assert command("dump", stored.name, "m", tmp_path / file_name)[0] == 0
+    status, printed = command("load", stored.name, "copy", tmp_path / file_name)
+    assert status == 0, printed
+    copy = stored.get("copy")
+    assert (copy.keys.dtype, copy.keys.tolist()) == (keys.dtype, keys.tolist())
+    assert (copy.values.dtype, copy.values.tolist()) == (values.dtype, values.tolist())
+    assert [path.name for path in tmp_path.iterdir()] == [file_name]
+
+
+def test_dumped_text_stays_text(command, stored, tmp_path):
+    stored.put("m", dict.fromkeys(AWKWARD, 1))
+    _, printed = command("dump", stored.name, "m")
+    assert printed.replace("\n", "").isprintable()
+    header, *rows = csv.reader(printed.splitlines())
+    assert header == ["key:string", "value"]
+    written = {key: cell for key, (cell, _) in zip(AWKWARD, rows, strict=True)}
+    assert all(cell[0] == "'" or cell[0].isalpha() for cell in written.values())
+    assert [written[key] for key in ("007", "TRUE", "SEPT2", "a\nb", "NA")] == [
+        "'007",
+        "'TRUE",
+        "'SEPT2",
+        r"a\x0ab",
+        "NA",
+    ]
+    command("dump", stored.name, "m", tmp_path / "out.csv.gz")
+    assert gzip.decompress((tmp_path / "out.csv.gz").read_bytes()) == codecs.BOM_UTF8 + printed.encode()
+
+
+def test_ls(command, stored):
+    blobs = [stored.put("m", LIVE), stored.put("t", np.zeros((2, 3), np.int8)), stored.put("w", Index(np.array(["a"])))]
+    assert stored.name in command("ls")[1].split()
+    assert [line.split() for line in command("ls", stored.name)[1].splitlines()[1:]] == [
+        ["m", "map", "int64", "to", "int64", "1", "16", blobs[0].version],
+        ["t", "tensor", "int8[2,", "3]", "6", "6", blobs[1].version],
+        ["w", "index", "string", "1", str(blobs[2].bytes), blobs[2].version],
+    ]
+
+
+def test_other_failures_are_one_line(command, load, stored, tmp_path):
+    stored.put("m", [1])
+    for (status, printed), message in [
+        (load(CLEAN), "replaces only a map"),
+        (command("dump", stored.name, "m"), "is not a map"),
+        (command("dump", stored.name, "absent"), "absent"),
+        (command("load", stored.name, "n", tmp_path / "absent.csv"), "No such file"),
+        (command("ls", "--url", "127.0.0.1"), "A URL is"),
+    ]:
+        assert (status, printed.count("\n")) == (1, 1)
+        assert message in printed

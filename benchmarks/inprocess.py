@@ -12,7 +12,7 @@ from ops.jit import warm_kernels
 from ops.registry import OPERATORS
 from schemas.documents import read_arguments
 
-LIMITS = Settings().limits
+LIMITS = Settings.model_validate({}).limits
 warm_kernels()
 
 

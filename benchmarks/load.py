@@ -8,7 +8,7 @@ from statistics import median
 
 from benchmarks.bench import check
 from benchmarks.servers import Server
-from benchmarks.sockets import Connection, Reply, Request
+from benchmarks.sockets import Reply, Request
 from benchmarks.wire import Call, Protocol
 from benchmarks.workloads import Work
 
@@ -17,7 +17,7 @@ _WRK_SCRIPT = Path(__file__).parent / "post.lua"
 
 def exchange_all(server: Server, requests: Sequence[Request]) -> list[Reply]:
     encoded = [request.encoded() for request in requests]
-    with Connection(server.port) as connection:
+    with server.connect() as connection:
         return [connection.exchange(request) for request in encoded]
 
 

@@ -15,7 +15,7 @@ import psutil
 import redis
 
 from benchmarks.bench import SERVER_CORE, Bench, pinned
-from benchmarks.sockets import HOST, Refused, Request, send
+from benchmarks.sockets import HOST, Connection, Refused, Request, send
 from benchmarks.wire import MSGPACK_HEADERS, SESSION, document_of, to_json, to_msgpack
 
 ROOT = Path(__file__).parent.parent
@@ -42,7 +42,7 @@ class Server:
         environment: Mapping[str, str] = {},
     ) -> None:
         self.port, log = free_port(), bench.folder() / "log"
-        self.url = f"http://{HOST}:{self.port}"
+        self.url, self._probe = f"http://{HOST}:{self.port}", Request(probe, method="GET")
         variables = {name: value for name, value in os.environ.items() if not name.startswith("OPSERVE_")}
         started = perf_counter()
         with pinned(cores), log.open("w") as output:
@@ -55,16 +55,22 @@ class Server:
                 start_new_session=True,
             )
         bench.cleanup.enter_context(self)
-        while not self._answers(probe):
+        while not self._answers():
             if self.process.poll() is not None or perf_counter() > started + _START_SECONDS:
                 raise SystemExit(f"{self.process.args!r} did not start:\n{log.read_text()}")
             sleep(0.01)
         self.start_seconds = perf_counter() - started
 
-    def _answers(self, probe: str) -> bool:
+    def _answers(self) -> bool:
         with suppress(ConnectionError, Refused):
-            return bool(send(self.port, Request(probe, method="GET")))
+            return bool(send(self.port, self._probe))
         return False
+
+    def connect(self) -> Connection:
+        """A connection that the server has accepted already, so that no request is timed with that."""
+        connection = Connection(self.port)
+        connection.exchange(self._probe.encoded())
+        return connection
 
     @property
     def resident_bytes(self) -> int:
@@ -120,7 +126,7 @@ class Redis(Server):
         self.client: Any = bench.cleanup.enter_context(redis.Redis(HOST, self.port, socket_timeout=120))
         bench.versions["Redis"] = self.client.info()["redis_version"]
 
-    def _answers(self, probe: str) -> bool:
+    def _answers(self) -> bool:
         with suppress(ConnectionError), socket.create_connection((HOST, self.port)):
             return True
         return False

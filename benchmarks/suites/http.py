@@ -27,7 +27,7 @@ from benchmarks.peers.signatures import SIGNATURES
 from benchmarks.redis_hash import REDIS
 from benchmarks.results import OURS, Figure, Score, figures_of, speedup
 from benchmarks.servers import Opserve, Server
-from benchmarks.sockets import Connection, send
+from benchmarks.sockets import Connection, Request, send
 from benchmarks.suites import resources
 from benchmarks.wire import JSON, OUR_PROTOCOLS, PLAIN, V2_BINARY, V2_JSON, Call, Protocol, to_json
 from benchmarks.worker import Worker
@@ -91,7 +91,7 @@ def _tiny(field: Field, name: str) -> None:
     bench, work = field.bench, workloads.less(8, 8)
     answer, seconds = to_json(work.expected[0]), 1 if bench.quick else 2
     request = JSON.encode(Call("Less", work.inputs))
-    loads = {OURS: (field.ours, request, answer)}
+    loads: dict[str, tuple[Server, Request, bytes]] = {OURS: (field.ours, request, answer)}
     for peer, protocol in field.json_peers.items():
         loads[peer] = (field.peer(peer), protocol.encode(Call("tiny", work.inputs)), answer)
     loads["floor"] = (field.echo, echo_of(request, send(field.ours.port, request)), b"x")

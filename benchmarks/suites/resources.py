@@ -1,6 +1,7 @@
 """What a server costs beside the time of a request: start-up, memory, telemetry and cores."""
 
 import re
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr
 from functools import partial
@@ -16,7 +17,7 @@ from benchmarks import workloads
 from benchmarks.bench import ALL_CORES, Bench, check, pinned, timed
 from benchmarks.peer_servers import PEER_SERVERS
 from benchmarks.results import OURS, Figure, Score, figures_of, times
-from benchmarks.servers import Opserve
+from benchmarks.servers import Opserve, Server
 from benchmarks.sockets import Connection, send
 from benchmarks.wire import MSGPACK, Call
 from benchmarks.workloads import Work
@@ -30,8 +31,8 @@ _MB = 1e6
 def start_up(bench: Bench) -> None:
     if not bench.wants("start-up", "idle memory"):
         return
-    starters = {peer: partial(start, bench, ["tiny"]) for peer, start in PEER_SERVERS.items() if bench.peers}
-    starters = {OURS: partial(Opserve, bench), **starters}
+    starters: dict[str, Callable[[], Server]] = {OURS: partial(Opserve, bench)}
+    starters |= {peer: partial(start, bench, ["tiny"]) for peer, start in PEER_SERVERS.items() if bench.peers}
     memory: dict[str, list[float]] = {name: [] for name in starters}
 
     def start(name: str, _: int) -> float:
@@ -105,7 +106,11 @@ def peak_memory(bench: Bench) -> None:
         pairs = workloads.pairs(count)
         return Work(pairs, list(pairs.values()))
 
-    makers = {"Less": partial(workloads.less, others=1), "MergeIdLists": _large_merge, "KeyValueToMap": mapping}
+    makers: dict[str, Callable[[int], Work]] = {
+        "Less": partial(workloads.less, others=1),
+        "MergeIdLists": _large_merge,
+        "KeyValueToMap": mapping,
+    }
     for operator, make in makers.items():
         for label, count in (("1M", 1_000_000), ("10M", 10_000_000)):
             if bench.wants(name := f"peak memory, {operator} of {label}"):
@@ -123,4 +128,10 @@ def _peak(bench: Bench, name: str, operator: str, work: Work) -> None:
     check(MSGPACK.decode(reply), work.expected, name)
     sizes = {"growth": peak - before, "input plus output": len(request.body) + len(reply.body)}
     figures = {label: Figure(size / _MB) for label, size in sizes.items()}
-    bench.add("Peak memory of a MessagePack request", name, "MB", figures, times(figures, *sizes, at_most=3))
+    bench.add(
+        "Peak memory of a MessagePack request",
+        name,
+        "MB",
+        figures,
+        times(figures, "growth", "input plus output", at_most=3),
+    )

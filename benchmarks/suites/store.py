@@ -71,7 +71,9 @@ class Deployment:
         labels = {f"map of {label}": label for label in ("10M", "1,000")}
         samples = self.bench.alternate({title: partial(self.updates, label) for title, label in labels.items()}, 7)
         figures = figures_of(samples, 1e3)
-        self.bench.add("The cost of an update", name, "ms", figures, times(figures, *labels, at_most=1.5))
+        self.bench.add(
+            "The cost of an update", name, "ms", figures, times(figures, "map of 10M", "map of 1,000", at_most=1.5)
+        )
 
     def update_rate(self, name: str) -> None:
         blob, count = self.stored("1M", "written"), self.bench.size(640)

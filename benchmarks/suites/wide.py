@@ -1,7 +1,7 @@
 """Every operator in the registry, on inputs made from its declaration, through JSON, MessagePack, `/v2` and the client,
-from 10 to 10M elements. JSON stops at 1M, since 10M ids pass its body limit, and so do rows, which are lists in any
-encoding. Tables are stored beforehand, and `/v2` reaches them through a one-step pipeline. Each answer is checked
-against the same operator run in process. The floor is a bare ASGI echo of the same bytes, plus the kernel.
+from 10 to 10M elements. JSON stops at 1M, since 10M ids pass its body limit, and so do rows and strings, which are
+lists in any encoding. Tables are stored beforehand, and `/v2` reaches them through a one-step pipeline. Each answer is
+checked against the same operator run in process. The floor is a bare ASGI echo of the same bytes, plus the kernel.
 
 Variations run at 100,000 elements (one NaN: 1M) wherever they apply, beside the plain case: int32, strings, Zipf ids,
 skewed rows, mostly missing keys, a map after heavy erasing, one NaN, 400 lists, and in JSON nested data, rows, untyped
@@ -23,7 +23,7 @@ from benchmarks.bench import Bench, Contender, check, timed
 from benchmarks.inprocess import run_operator
 from benchmarks.load import echo_of
 from benchmarks.results import Figure, Row, figures_of, times
-from benchmarks.sockets import Connection, send
+from benchmarks.sockets import send
 from benchmarks.suites.wide_inputs import VARIATIONS, Inputs, Variation
 from benchmarks.wire import MSGPACK, OUR_PROTOCOLS, SESSION, V2_BINARY, Call
 from benchmarks.workloads import step
@@ -70,8 +70,18 @@ def _columns(value: Any) -> Sequence[Array]:
 class Rig:
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
-        self.server, self.echo = servers.Opserve(bench), servers.echo(bench)
-        self.session = bench.cleanup.enter_context(opserve_client.Client(self.server.url)).session(SESSION)
+
+    @cached_property
+    def server(self) -> servers.Opserve:
+        return servers.Opserve(self.bench)
+
+    @cached_property
+    def echo(self) -> servers.Server:
+        return servers.echo(self.bench)
+
+    @cached_property
+    def session(self) -> opserve_client.Session:
+        return self.bench.cleanup.enter_context(opserve_client.Client(self.server.url)).session(SESSION)
 
 
 class Case:
@@ -136,13 +146,13 @@ class Case:
             self._store()
             call = self._pipeline
         request = protocol.encode(call)
-        encoded, echo = request.encoded(), []
+        encoded, echo = request.encoded(), list[bytes]()
         server, floor = self.rig.server, self.rig.echo
-        first_answer = []
+        first_answer: list[bytes] = []
 
         def raw(_: int) -> float:
             self._store()
-            with Connection(server.port) as connection:
+            with server.connect() as connection:
                 reply = connection.exchange(encoded)
             # Decoding JSON takes far longer than the request, and equal bytes are an equal answer.
             if not first_answer or reply.body != first_answer[0]:
@@ -160,7 +170,7 @@ class Case:
         def echoed(_: int) -> float:
             if not echo:
                 raw(0)
-            with Connection(floor.port) as connection:
+            with floor.connect() as connection:
                 return connection.exchange(echo[0]).seconds + self.kernel_seconds
 
         return through_client if way == _CLIENT else raw, echoed
@@ -172,12 +182,12 @@ def _rounds(size: int) -> int:
 
 def _sizes(rig: Rig, operator: Operator) -> None:
     bench, earlier = rig.bench, dict[str, tuple[int, Figure]]()
-    has_rows = any("rows" in each.kinds for each in operator.inputs.values())
+    as_lists = any("rows" in each.kinds or each.dtypes == ("string",) for each in operator.inputs.values())
     sizes = [10, 10_000, 100_000] if bench.quick else [10, 10_000, 100_000, 1_000_000, 10_000_000]
     for size in sizes if operator.inputs else sizes[:1]:
         names = {way: f"{operator.name}, {way}, {size:,}" for way in _WAYS}
         # Each way needs only its two largest sizes beside the small ones.
-        largest = {way: min(sizes[-1], 1_000_000) if way == "JSON" or has_rows else sizes[-1] for way in _WAYS}
+        largest = {way: min(sizes[-1], 1_000_000) if way == "JSON" or as_lists else sizes[-1] for way in _WAYS}
         ways = [way for way in _WAYS if size in (10, 10_000, largest[way] // 10, largest[way])]
         if not (ways := [way for way in ways if bench.wants(names[way])]):
             continue

@@ -1,5 +1,3 @@
-import sys
+from opserve_client._command import run_and_exit
 
-from opserve_client._command import main
-
-sys.exit(main())
+run_and_exit()

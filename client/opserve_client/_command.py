@@ -7,11 +7,19 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import NoReturn
 
 from opserve_client import BlobInfo, Client, OpserveError, Unauthorized
 
 _KEY_VARIABLE = "OPSERVE_API_KEY"
 _INTERRUPTED = 130
+
+
+def run_and_exit() -> NoReturn:
+    status = main()
+    # Arrow's read-ahead thread may still hold a Python callback, and aborts the process if it
+    # lets go while the interpreter shuts down. All output has been flushed.
+    os._exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -26,8 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _complain("Interrupted.")
         return _INTERRUPTED
     except BrokenPipeError:
-        # The reader, such as head, has seen enough. Python would fail again on flushing at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass  # The reader, such as head, has seen enough.
     except ModuleNotFoundError as error:
         _complain(f"This command needs {error.name}: pip install 'opserve-client[files]'")
     except Unauthorized as error:
@@ -171,4 +178,4 @@ def _printable(text: str) -> str:
 
 
 def _complain(message: str) -> None:
-    print(f"opserve-client: {_printable(message)}", file=sys.stderr)
+    print(f"opserve-client: {_printable(message)}", file=sys.stderr, flush=True)

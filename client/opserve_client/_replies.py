@@ -113,12 +113,12 @@ def _array(data: memoryview | list[str], dtype: str, body: memoryview) -> Array:
         # numpy's own str dtype would drop trailing NULs.
         return np.fromiter(data, object, len(data))
     array = np.frombuffer(data, DTYPES[dtype])
-    if len(data) < LARGE_BYTES or body.readonly:
+    if array.nbytes < LARGE_BYTES or body.readonly:
         return array.copy()
     # A `bin` starts at any byte. The ten before it, its key and header, have been read: slide it back over them.
     start = array.ctypes.data - np.frombuffer(body, np.uint8).ctypes.data
     aligned = start - array.ctypes.data % array.itemsize
-    place = body[aligned : aligned + len(data)]
+    place = body[aligned : aligned + array.nbytes]
     if aligned != start:
-        place[:] = body[start : start + len(data)]
+        place[:] = body[start : start + array.nbytes]
     return np.frombuffer(place, array.dtype)

@@ -98,6 +98,7 @@ def test_files_as_people_save_them(load, stored, content):
         ("id,row\n1,5\n1,6\n", ["--on-duplicate", "last"], {1: 6}),
         ("id,row\né,1\n".encode("cp1252"), ["--encoding", "cp1252"], {"é": 1}),
         ("Items\nid\trow\né\t1\n".encode("utf-16"), ["--encoding", "utf-16"], {"é": 1}),
+        ("Item Id,row\n1,2\n", ["--key", "item_id"], {1: 2}),
         ("id,row", [], {}),
         ({"ID": pa.array([BIG], pa.uint64()), "row": [2.0]}, [], {BIG: 2}),
         ({"id": pa.array(["7", ""]).dictionary_encode(), "row": ["1", "2"]}, [], {"7": 1, "": 2}),
@@ -116,8 +117,8 @@ def test_what_a_file_means(load, stored, content, flags, expected):
         ("Title\n\nid,row\n1,2\n\n  \n3,\n", "Row 7: row is empty"),
         ("id,row,title\n1,2,a\n,,b\n", "Row 3: id is empty"),
         ("id,row\n1,2\n3,4\n\n1,5\n", "Row 5: id 1 is in an earlier row"),
-        ("id,row\n1,2\n1.23E+17,3\n", "Row 3: id '1.23E+17' has been rounded"),
-        ("id;row\n1,23E+17;3\n", "Row 2: id '1,23E+17' has been rounded"),
+        ("id,row\n1,2\n1.23E+17,3\n", "Row 3: id '1.23E+17' has an exponent"),
+        ("id;row\n1,23E+17;3\n", "Row 2: id '1,23E+17' has an exponent"),
         ("id,row\n1,2\n2,3\nN/A,4\n", "Row 4: id 'N/A' is not an integer"),
         ("id,row\n1,1.000\n", "Row 2: row '1.000' is not an integer"),
         ("id,row\n1,0x10\n", "Row 2: row '0x10' is not an integer"),
@@ -188,11 +189,11 @@ def start_slow_load(server, session, path, value):
     pq.write_table(pa.table({"key": range(300), "value": [value] * 300}), path)
     program = """
 import sys
-from opserve_client._command import main
+from opserve_client._command import run_and_exit
 from opserve_client._files import pairs, parquet
 parquet._BATCH_ROWS, batches = 10, pairs.PairFile.__iter__
 pairs.PairFile.__iter__ = lambda file: (batch for batch, _ in zip(batches(file), sys.stdin))
-sys.exit(main())
+run_and_exit()
 """
     arguments = [sys.executable, "-c", program, "load", session, "m", path, "--url", server.url]
     process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE, env=clean_environment())

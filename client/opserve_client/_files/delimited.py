@@ -149,7 +149,9 @@ def _text(raw: pa.Array, rows: Any, column: Column) -> pa.Array:
         return unescape(cells)
     if pc.match_substring(cells, "+").true_count:
         rounded = pc.match_substring_regex(cells, r"^\s*-?\d([.,]\d+)?[eE]\+\d+\s*$")
-        refuse_any(rounded, cells, rows, column, "has been rounded by a spreadsheet; export the column as text")
+        refuse_any(
+            rounded, cells, rows, column, "has an exponent, so a spreadsheet may have rounded it; export plain digits"
+        )
     return cells
 
 

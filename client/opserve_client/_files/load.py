@@ -3,6 +3,7 @@
 import re
 import secrets
 import sys
+import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -83,6 +84,8 @@ def _fill(sender: ThreadPoolExecutor, session: Session, staging: str, file: Pair
         progress.update(len(pairs.rows))
 
     dtypes = {"key_dtype": file.key_dtype, "value_dtype": file.value_dtype}
+    # tqdm's own lock is a semaphore between processes, which an abrupt exit would leak.
+    tqdm.set_lock(threading.RLock())
     with tqdm(total=file.source.row_count, unit=" rows", unit_scale=True, leave=False, disable=None) as progress:
         try:
             sent: Future[Any] = sender.submit(session.run, "CreateMap", args=dtypes, save={"map": staging})

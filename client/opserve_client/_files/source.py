@@ -30,9 +30,13 @@ class Source(NamedTuple):
 
 
 def positions_of(wanted: str, names: Sequence[str]) -> list[int]:
-    """Where a column is: by its exact name, or else whatever the letter case and spacing."""
+    """Where a column is: by its exact name, or else whatever its letter case, and with spaces for underscores."""
     exact = [at for at, name in enumerate(names) if name == wanted]
-    return exact or [at for at, name in enumerate(names) if name.strip().casefold() == wanted.strip().casefold()]
+    return exact or [at for at, name in enumerate(names) if _folded(name) == _folded(wanted)]
+
+
+def _folded(name: str) -> list[str]:
+    return name.replace("_", " ").casefold().split()
 
 
 def position_of(wanted: str, names: Sequence[str]) -> int:

@@ -15,6 +15,8 @@ from ops.jit import warm_kernels
 from tests.store.helpers import change, commit, filled_map, new_store, put
 
 SIZE = 24_000
+# Two chunks to a map.
+CHUNK_BYTES = 10 * SIZE
 # The one value of the maps "a" and "b", at the start and after each step.
 STATES = [(None, None), (1, None), (2, None), (2, None), (2, 3), (3, None), (3, None), (None, None)]
 
@@ -22,8 +24,7 @@ warm_kernels()
 
 
 def live(store_url, space, fatal_write, finished):
-    # Two chunks to a map.
-    records.CHUNK_BYTES = 10 * SIZE
+    records.CHUNK_BYTES = CHUNK_BYTES
     backend = connect(store_url, 10)
     swap, writes = backend.swap, itertools.count()
 

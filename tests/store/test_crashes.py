@@ -4,7 +4,7 @@ import itertools
 import multiprocessing
 import signal
 
-from app.store import layout
+from app.store import layout, records
 from app.store.housekeeping import Housekeeper
 from tests.servers import wait_until
 from tests.store import crashing
@@ -38,7 +38,8 @@ def is_tidy(backend, space):
     return len(keys) == 1 + 4 * len(blobs) and not any(head_of(backend, space, key).needs_compaction for key in blobs)
 
 
-def test_a_kill_at_any_write_leaves_a_whole_state_and_no_litter(store_url, backend, space):
+def test_a_kill_at_any_write_leaves_a_whole_state_and_no_litter(store_url, backend, space, monkeypatch):
+    monkeypatch.setattr(records, "CHUNK_BYTES", crashing.CHUNK_BYTES)
     spaces, interrupted = [], set()
     for fatal_write in itertools.count():
         spaces.append(f"{space}-{fatal_write}")

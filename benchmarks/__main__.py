@@ -42,7 +42,7 @@ def _run(suite: str, options: argparse.Namespace, path: Path) -> None:
     started = perf_counter()
     RESULTS.mkdir(exist_ok=True)
     # Stores go beside the results: the system's temporary folder may be in memory, where fsync is free.
-    with TemporaryDirectory(dir=RESULTS) as scratch, ExitStack() as cleanup, pinned(LOAD_CORE):
+    with TemporaryDirectory(prefix=".", dir=RESULTS) as scratch, ExitStack() as cleanup, pinned(LOAD_CORE):
         bench = Bench(options.quick, options.only, not options.no_peers, Path(scratch), cleanup)
         import_module(f"benchmarks.suites.{suite}").run(bench)
     print(f"{suite}: {len(bench.rows)} rows in {perf_counter() - started:.0f} s", file=sys.stderr)

@@ -22,7 +22,7 @@ def draw(rows: Mapping[str, Sequence[Row]], path: Path) -> None:
     # Without the salt and the date, equal results would not give an equal file.
     with mpl.rc_context({"font.size": 9, "svg.hashsalt": "opserve", "text.color": _INK}):
         figure = Figure((10, 4.8), layout="constrained")
-        figure.suptitle("How many times faster opserve is (the dashed line is level)", fontsize=12)
+        figure.suptitle(f"Times faster than the peer (dashed line: level; bars stop at {_LONGEST}x)", fontsize=12)
         for position, (suite, (table, title)) in enumerate(_PANELS.items(), 1):
             scores = {row.name: row.score for row in rows.get(suite, ()) if row.table == table and row.score}
             axes = figure.add_subplot(1, len(_PANELS), position)

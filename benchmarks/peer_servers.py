@@ -70,8 +70,9 @@ def triton(bench: Bench, models: Sequence[str]) -> Server:
 
 
 def _write_triton_model(folder: Path) -> None:
-    shutil.copytree(PEERS, folder / "1")
-    shutil.copy(PEERS / "triton_peer.py", folder / "1" / "model.py")
+    (folder / "1").mkdir(parents=True)
+    for source, target in (("triton_peer", "model"), ("plain", "plain"), ("signatures", "signatures")):
+        shutil.copy(PEERS / f"{source}.py", folder / "1" / f"{target}.py")
     lines = ['backend: "python"', "instance_group { kind: KIND_CPU }"]
     for side, tensors in zip(("input", "output"), SIGNATURES[folder.name], strict=True):
         lines += [f'{side} {{ name: "{name}" data_type: TYPE_{kind} dims: -1 }}' for name, kind in tensors.items()]

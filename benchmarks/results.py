@@ -108,7 +108,8 @@ def tables(rows: Sequence[Row]) -> str:
 
 def _table(rows: Sequence[Row]) -> str:
     columns = {"Case": [row.name for row in rows], "Unit": [row.unit for row in rows]}
-    for name in dict.fromkeys(name for row in rows for name in row.figures):
+    names = dict.fromkeys(name for row in rows for name in row.figures)
+    for name in sorted(names, key=lambda name: name == "floor"):
         columns[name] = [str(row.figures.get(name, "")) for row in rows]
     scores = [row.score for row in rows]
     columns["Result"] = [str(score or "") for score in scores]

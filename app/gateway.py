@@ -54,7 +54,7 @@ class Gateway:
         except Refusal as refusal:
             reply, code = refuse(refusal, scope["path"]), refusal.code
         except ClientGone:
-            reply, code = Reply(499), "client_gone"
+            reply, code = Reply(400), "client_gone"
         except MemoryError:
             reply, code = refuse(Overloaded("The server is out of memory; try again."), scope["path"]), "overloaded"
         except Exception:

@@ -12,6 +12,7 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from app.auth import KEYS_VARIABLE, parse_keys
+from app.connection import Connection
 from app.errors import StartupError
 from app.main import create_app
 from app.service import open_backend
@@ -35,7 +36,7 @@ def serve(settings: Settings) -> None:
         partial(create_app, settings),
         factory=True,
         loop="uvloop",
-        http="httptools",
+        http=Connection,
         ws="none",
         lifespan="on",
         workers=settings.workers,

@@ -1,0 +1,243 @@
+"""An HTTP/1.1 connection for uvicorn, on httptools.
+
+uvicorn's own starts a task and a timer for each request, copies a body five times, and pauses
+the socket every 64 KiB. That costs more than most of our requests do. This one keeps one task and
+one timer for a connection, and hands body pieces on as they come.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from http import HTTPStatus
+from typing import Any, cast
+from urllib.parse import unquote
+
+import httptools
+from starlette.types import Message, Scope
+from uvicorn import Config
+from uvicorn.server import ServerState
+
+from app.problems import refuse
+from ops.errors import Refusal, TooLarge
+from schemas.reading import Unreadable
+
+_LONGEST_HEAD = 64 * 1024
+# Reading pauses when this much of a body, or this many pipelined requests, wait for the application.
+_BUFFERED_BYTES, _QUEUED_REQUESTS = 1 << 20, 16
+_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus}
+_ASGI = {"version": "3.0", "spec_version": "2.3"}
+_CLOSE = (b"connection", b"close")
+_header_line = b": ".join
+
+log = logging.getLogger("opserve")
+
+
+class Exchange:
+    """One request, and the ASGI calls that read and answer it. Every reply of ours has a Content-Length."""
+
+    received = drained = answered = invited = False
+
+    def __init__(self, connection: "Connection", scope: Scope, keep_alive: bool) -> None:
+        self.connection, self.scope, self.keep_alive = connection, scope, keep_alive
+        self.pieces: deque[bytes] = deque()
+
+    def _awaits_invitation(self) -> bool:
+        return not self.invited and dict(self.scope["headers"]).get(b"expect", b"").lower() == b"100-continue"
+
+    async def receive(self) -> Message:
+        connection, pieces = self.connection, self.pieces
+        while not pieces and (self.drained or not self.received):
+            if connection.transport.is_closing():
+                return {"type": "http.disconnect"}
+            if self._awaits_invitation():
+                connection.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.invited = True
+            await connection.more_input()
+        piece = pieces.popleft() if pieces else b""
+        connection.buffered -= len(piece)
+        self.drained = self.received and not pieces
+        return {"type": "http.request", "body": piece, "more_body": not self.drained}
+
+    async def send(self, message: Message) -> None:
+        connection = self.connection
+        if connection.congested:
+            await connection.congested
+        if "status" in message:
+            headers = message["headers"]
+            # A client that was never invited to send its body may or may not send it.
+            if _CLOSE in headers or connection.retiring or (not self.received and self._awaits_invitation()):
+                self.keep_alive = False
+            data = connection.head(message["status"], headers if self.keep_alive else dict.fromkeys([*headers, _CLOSE]))
+        else:
+            self.answered = not message.get("more_body")
+            data = b"" if self.scope["method"] == "HEAD" else message.get("body", b"")
+        if not connection.transport.is_closing():
+            connection.transport.write(data)
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, config: Config, server_state: ServerState, **_: object) -> None:
+        self._app: Any = config.loaded_app
+        self._server = server_state
+        self._idle_seconds = config.timeout_keep_alive
+        self._loop = asyncio.get_running_loop()
+        self._parser = self._new_parser()
+        self._queue: deque[Exchange] = deque()
+        self._incoming: Exchange | None = None
+        self._input: asyncio.Future[None] | None = None
+        self._url = b""
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._head_bytes = 0
+        self._fault: Refusal | None = None
+        self._paused = self._active = False
+        self.buffered = 0
+        self.retiring = False
+        self.congested: asyncio.Future[None] | None = None
+
+    def _new_parser(self) -> Any:
+        parser = httptools.HttpRequestParser(cast(Any, self))
+        parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        return parser
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._timer = self._loop.call_later(self._idle_seconds, self._close_if_idle)
+        task = self._loop.create_task(self._serve())
+        self._server.connections.add(cast(Any, self))
+        self._server.tasks.add(task)
+        task.add_done_callback(self._server.tasks.discard)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._server.connections.discard(cast(Any, self))
+        self._timer.cancel()
+        self._parser = self._incoming = None
+        self.resume_writing()
+        self._wake()
+
+    def shutdown(self) -> None:
+        """uvicorn is stopping: finish the request in flight, and no more."""
+        self.retiring = True
+        if not self._queue:
+            self.transport.close()
+
+    def pause_writing(self) -> None:
+        self.congested = self._loop.create_future()
+
+    def resume_writing(self) -> None:
+        if self.congested and not self.congested.done():
+            self.congested.set_result(None)
+        self.congested = None
+
+    def data_received(self, data: bytes) -> None:
+        if self._fault:
+            return
+        if self._incoming is None:
+            self._head_bytes += len(data)
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError:
+            self._fault = Unreadable("The request is not valid HTTP/1.1.")
+        if self._head_bytes > _LONGEST_HEAD:
+            self._fault = TooLarge(f"A request's line and headers are limited to {_LONGEST_HEAD} bytes.")
+        if self.buffered > _BUFFERED_BYTES or len(self._queue) > _QUEUED_REQUESTS:
+            self._paused = True
+            self.transport.pause_reading()
+        self._wake()
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2 by default, and the parser would skip the body of such a request."""
+        scope = self._queue.pop().scope
+        headers = [header for header in scope["headers"] if header[0] != b"upgrade"]
+        start = b"%b %b?%b HTTP/1.1" % (scope["method"].encode(), scope["raw_path"], scope["query_string"])
+        self._parser = self._new_parser()
+        self.data_received(b"\r\n".join([start, *map(_header_line, headers), b"", rest]))
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name.lower(), value.rstrip()))
+
+    def on_headers_complete(self) -> None:
+        parser, url = self._parser, httptools.parse_url(self._url)
+        scope = {
+            "type": "http",
+            "asgi": _ASGI,
+            "http_version": (version := parser.get_http_version()),
+            "method": (method := parser.get_method().decode()),
+            "path": unquote(url.path.decode()),
+            "raw_path": url.path,
+            "query_string": url.query or b"",
+            "headers": self._headers,
+        }
+        if method == "CONNECT":
+            raise ValueError("This is no proxy.")
+        self._url, self._headers, self._head_bytes = b"", [], 0
+        self._incoming = Exchange(self, scope, version == "1.1" and parser.should_keep_alive())
+        self._queue.append(self._incoming)
+
+    def on_body(self, piece: bytes) -> None:
+        self._active = True
+        # After an early refusal the rest is dropped, so that a client that is still sending gets to read it.
+        if self._incoming and not self._incoming.answered:
+            self._incoming.pieces.append(piece)
+            self.buffered += len(piece)
+
+    def on_message_complete(self) -> None:
+        if self._incoming:
+            self._incoming.received = True
+        self._incoming, self._headers = None, []
+
+    def _wake(self) -> None:
+        waiter, self._input = self._input, None
+        if waiter and not waiter.done():
+            waiter.set_result(None)
+
+    def more_input(self) -> asyncio.Future[None]:
+        self._input = waiter = self._loop.create_future()
+        if self._fault:
+            self._refuse(self._fault)
+        elif self._paused:
+            self._paused = False
+            self.transport.resume_reading()
+        return waiter
+
+    def head(self, status: int, headers: Any) -> bytes:
+        lines = [_STATUS_LINES[status], *map(_header_line, self._server.default_headers), *map(_header_line, headers)]
+        return b"\r\n".join(lines) + b"\r\n\r\n"
+
+    def _refuse(self, fault: Refusal) -> None:
+        reply = refuse(fault, "")
+        body = b"".join(reply.pieces)
+        headers = [(b"content-type", reply.media_type), (b"content-length", b"%d" % len(body)), _CLOSE]
+        self.transport.write(self.head(reply.status, headers) + body)
+        self.transport.close()
+
+    def _close_if_idle(self) -> None:
+        if not self._active and self._input:
+            self.transport.close()
+        self._active = False
+        self._timer = self._loop.call_later(self._idle_seconds, self._close_if_idle)
+
+    async def _serve(self) -> None:
+        queue, transport = self._queue, self.transport
+        try:
+            while not transport.is_closing():
+                if not queue:
+                    await self.more_input()
+                    continue
+                exchange = queue[0]
+                await self._app(exchange.scope, exchange.receive, exchange.send)
+                queue.popleft()
+                if not (exchange.answered and exchange.keep_alive) or self.retiring:
+                    break
+                self._active = True
+                while exchange.pieces:
+                    self.buffered -= len(exchange.pieces.pop())
+        except Exception:
+            log.exception("A connection failed")
+        finally:
+            queue.clear()
+            transport.close()

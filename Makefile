@@ -20,7 +20,7 @@ docs: .venv/server-installed
 	$(BIN)/python docs/generate.py
 
 bench: .venv/tools-installed
-	$(INSTALL) --requirement benchmarks/requirements.txt
+	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:

@@ -37,19 +37,21 @@ BytesOut = Annotated[Array, Buffer(("uint8",), writable=True)]
 FlagsOut = Annotated[Array, Buffer(("bool",), writable=True)]
 
 _SCALARS = {int: numba.int64, bool: numba.boolean}
+# Without numba's runtime a kernel cannot allocate, and no loop pays for atomic reference counts.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _kernels: list[Any] = []
 
 
 def kernel(function: Function) -> Function:
-    """Compile a serial loop that releases the GIL. It checks no bounds: validate first."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    """Compile a serial loop that releases the GIL. It allocates nothing and checks no bounds: validate first."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     _kernels.append(dispatcher)
     return cast(Function, dispatcher)
 
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    return cast(Function, numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True)(function))
+    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def _signatures(function: Callable[..., Any]) -> list[tuple[Any, ...]]:

@@ -9,14 +9,17 @@ from typing import Annotated
 
 import numpy as np
 
-from ops.dtypes import Array
+from ops.dtypes import BOUNDS, NAME_OF, Array
 from ops.intrinsics import LANES, order_lanes
 from ops.jit import Buffer, IdsOut, IntsOut, Longs, kernel
 
 _WIDEST = 256
 _STEP = 4
+_GROUPS = _WIDEST // _STEP + 1
 
 Comparators = Annotated[Array, Buffer(("uint16",))]
+# For each group: the rows that wait for its lanes to fill, and then their count.
+Waiting = Annotated[Array, Buffer(("int64",), writable=True, rank=2)]
 
 
 def _batcher_network(width: int) -> Array:
@@ -48,7 +51,9 @@ _COMPARATORS, _NETWORK_STARTS = _networks()
 
 def sort_unique_rows(values: Array, offsets: Array) -> tuple[Array, Array]:
     """Work in place on `values`; give the new lengths and the part of `values` that is left."""
-    if _sort_short_rows(values, offsets, _COMPARATORS, _NETWORK_STARTS, np.iinfo(values.dtype).max):
+    lanes, waiting = np.empty(_WIDEST * LANES, values.dtype), np.zeros((_GROUPS, 1 + LANES), np.int64)
+    padding = BOUNDS[NAME_OF[values.dtype]][1]
+    if _sort_short_rows(values, offsets, _COMPARATORS, _NETWORK_STARTS, padding, lanes, waiting):
         long_rows = np.flatnonzero(np.diff(offsets) > _WIDEST)
         for start, stop in zip(offsets[long_rows].tolist(), offsets[long_rows + 1].tolist(), strict=True):
             values[start:stop].sort()
@@ -57,16 +62,21 @@ def sort_unique_rows(values: Array, offsets: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _sort_short_rows(values: IdsOut, offsets: Longs, comparators: Comparators, starts: Longs, padding: int) -> int:
+def _sort_short_rows(
+    values: IdsOut,
+    offsets: Longs,
+    comparators: Comparators,
+    starts: Longs,
+    padding: int,
+    lanes: IdsOut,
+    waiting: Waiting,
+) -> int:
     """Count the rows that are too long."""
-    groups = _WIDEST // _STEP + 1
-    waiting = np.empty((groups, LANES), np.int64)
-    counts = np.zeros(groups, np.int64)
-    lanes = np.empty(_WIDEST * LANES, values.dtype)
+    counts = waiting[:, LANES]
     rows = len(offsets) - 1
     too_long = 0
     # One turn for each row, then one for each group that is left partly filled.
-    for turn in range(rows + groups):
+    for turn in range(rows + _GROUPS):
         if turn < rows:
             length = offsets[turn + 1] - offsets[turn]
             too_long += length > _WIDEST

@@ -23,9 +23,10 @@ ANY_FLOAT = FLOAT | QUOTED_FLOAT
 _MIN_BYTES = 384
 _MAX_RANK = 8
 _RAGGED = -2
-# The fields of an array's record. Its extents follow.
+# The fields of an array's record. Its extents follow, then the items counted so far at each depth.
 _START, _STOP, _COUNT, _FORMS, _RANK, _EXTENTS = range(6)
-_RECORD = _EXTENTS + _MAX_RANK
+_COUNTS = _EXTENTS + _MAX_RANK
+_RECORD = _COUNTS + _MAX_RANK
 
 _OPEN, _CLOSE, _OPEN_OBJECT, _CLOSE_OBJECT, _COMMA, _COLON, _QUOTE, _BACKSLASH = b'[]{},:"\\'
 _MINUS, _PLUS, _DOT, _ZERO, _NINE, _E, _SPACE, _TAB, _NEWLINE, _RETURN = b"-+.09e \t\n\r"
@@ -91,7 +92,10 @@ def _read_word(text: Array, at: int, negative: bool) -> tuple[int, int, Any]:
 @helper
 def _read_number(text: Array, at: int, negative: bool) -> tuple[int, int, Any]:
     first = at
-    at, digits = read_digits(text, at, u64(0))
+    if text[u64(at + 1)] == _DOT:
+        at, digits = at + 1, u64(text[u64(at)] - _ZERO)
+    else:
+        at, digits = read_digits(text, at, u64(0))
     significant = at - first
     form = INTEGER
     power: Any = 0
@@ -125,11 +129,9 @@ def _read_number(text: Array, at: int, negative: bool) -> tuple[int, int, Any]:
 
 
 @helper
-def _read_element(text: Array, at: int) -> tuple[int, int, Any]:
+def _read_element(text: Array, at: int, quoted: bool) -> tuple[int, int, Any]:
     """Give the element's end, its form (0 to give up), and its bits as an int64 or float64."""
-    quoted = text[u64(at)] == _QUOTE
-    if quoted:
-        at += 1
+    at += quoted
     negative = text[u64(at)] == _MINUS
     at += negative
     if _ZERO <= text[u64(at)] <= _NINE:
@@ -146,12 +148,12 @@ def _read_element(text: Array, at: int) -> tuple[int, int, Any]:
 
 
 @helper
-def _read_array(text: Array, at: int, end: int, values: Array, lengths: Array, record: Array, counts: Array) -> bool:
+def _read_array(text: Array, at: int, end: int, values: Array, lengths: Array, record: Array) -> bool:
     """Fill in the record of the array that opens at `at`. No read passes the `]` before `end`."""
     record[_START] = at
     for axis in range(_MAX_RANK):
         record[_EXTENTS + axis] = -1
-    floats = values.view(np.float64)
+    floats, counts = values.view(np.float64), record[_COUNTS:]
     size = forms = depth = rank = 0
     after_value = after_comma = False
     while at < end:
@@ -191,9 +193,10 @@ def _read_array(text: Array, at: int, end: int, values: Array, lengths: Array, r
         elif depth != rank:
             return False
         else:
-            before = size
+            # A run of elements is laid out alike, so the processor can find each start without waiting for a load.
+            before, quoted, spaced = size, byte == _QUOTE, text[at - 1] == _SPACE
             while True:
-                at, form, bits = _read_element(text, at)
+                at, form, bits = _read_element(text, at, quoted)
                 if not form:
                     return False
                 values[u64(size)] = bits
@@ -208,8 +211,10 @@ def _read_array(text: Array, at: int, end: int, values: Array, lengths: Array, r
                 size += 1
                 if text[u64(at)] != _COMMA:
                     break
-                following = at + 1 + (text[u64(at + 1)] == _SPACE)
-                if text[u64(following)] <= _SPACE:
+                following = at + 1 + spaced
+                if spaced and text[u64(at + 1)] != _SPACE:
+                    break
+                if text[u64(following)] <= _SPACE or (text[u64(following)] == _QUOTE) != quoted:
                     break
                 at = following
             counts[depth - 1] += size - before
@@ -222,7 +227,6 @@ def _scan(text: Bytes, max_depth: int, values: LongsOut, lengths: IntsOut, recor
     end = len(text)
     while end and text[end - 1] != _CLOSE:
         end -= 1
-    counts = np.empty(_MAX_RANK, np.int64)
     at = found = used = rows = depth = deepest = 0
     # Only the root and the members of objects are tried, which keeps the scan linear.
     starts_member = True
@@ -230,7 +234,7 @@ def _scan(text: Bytes, max_depth: int, values: LongsOut, lengths: IntsOut, recor
         byte = text[u64(at)]
         if byte == _OPEN and starts_member:
             record = records[found * _RECORD :]
-            if _read_array(text, at, end, values[used:], lengths[rows:], record, counts):
+            if _read_array(text, at, end, values[used:], lengths[rows:], record):
                 deepest = max(deepest, depth + record[_RANK])
                 if record[_STOP] - at >= _MIN_BYTES:
                     found += 1

@@ -22,9 +22,8 @@ _METHOD = """\
 example `python -m benchmarks http --only "merge, JSON" --no-peers`. Runs with `--no-peers` or `--quick` are kept apart
 from the results that this page is written from.
 
-The benchmarks need Linux, `wrk`, `redis-server`, Python 3.9 and 3.11, and the packages in
-`benchmarks/requirements.txt`. Each peer installs itself on first use, in an environment of its own under the user's
-cache folder.
+The benchmarks need Linux, `wrk`, `redis-server`, and Python 3.9 and 3.11. Each peer installs itself on first use, in an
+environment of its own under the user's cache folder.
 
 Contenders take turns within one run, and every answer is checked. A figure is the median of the rounds, and ± is half
 their interquartile range. Times move between runs, so compare only within a row. A result such as "3x Triton" with a

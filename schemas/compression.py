@@ -38,7 +38,7 @@ def _pieces(compressed: memoryview, window_bits: int) -> Iterator[bytes]:
         offered = compressed[:_READ_BYTES]
         try:
             piece = inflater.decompress(offered, _WRITE_BYTES)
-        except zlib_ng.error as error:
+        except zlib_ng.error as error:  # type: ignore[misc]  # Its stub calls the class an instance.
             raise Unreadable(f"The body does not match its Content-Encoding: {error}.") from None
         if not (piece or offered or inflater.eof):
             raise Unreadable("The compressed body ends too soon.")

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from app import engine
-from app.errors import Forbidden, VersionMismatch, WouldBlock
+from app.errors import Damaged, Forbidden, VersionMismatch, WouldBlock
 from app.plan import Key, Plan, plan_pipeline, require_changeable
 from app.store.layout import BLOBS, PIPELINES, Head
 from app.store.store import Store
@@ -97,7 +97,11 @@ class Runner:
         if isinstance(call.plan, Plan):
             references = _references(call.plan, call)
             if not references and not call.save:
-                return {"outputs": self._compute(call.plan, call, self._operands(call.plan, call, None), caller, None)}
+                return {
+                    "outputs": self._compute(
+                        call.plan, call, self._operands(call.plan, call, caller, None), caller, None
+                    )
+                }
         try:
             return self._transact(call, caller, eager=False)
         except SealedError:
@@ -137,6 +141,10 @@ class Runner:
         while True:
             try:
                 return self._in_store(space, access, caller, work)
+            except Damaged:
+                # The damaged blob may be one that the pipeline no longer uses; the next call finds out.
+                self._last_blobs.pop((space, name), None)
+                raise
             except _WiderAccess:
                 if len(self._last_blobs) >= _REMEMBERED_PIPELINES:
                     self._last_blobs.clear()
@@ -153,7 +161,7 @@ class Runner:
 
     def _apply(self, plan: Plan, call: Call, caller: Caller, transaction: Transaction) -> dict[str, Any]:
         caller.start_attempt()
-        outputs = self._compute(plan, call, self._operands(plan, call, transaction), caller, transaction)
+        outputs = self._compute(plan, call, self._operands(plan, call, caller, transaction), caller, transaction)
         if transaction.access.writes:
             transaction.commit()
         for output, name in call.save.items():
@@ -161,7 +169,7 @@ class Runner:
         versions = {key[2:]: head.version for key, head in transaction.heads.items() if key.startswith(BLOBS)}
         return {"outputs": outputs, "versions": versions} if versions else {"outputs": outputs}
 
-    def _operands(self, plan: Plan, call: Call, view: View | None) -> dict[Key, Any]:
+    def _operands(self, plan: Plan, call: Call, caller: Caller, view: View | None) -> dict[Key, Any]:
         engine.check_input_names(plan, call.inputs)
         values: dict[Key, Any] = plan.constants | call.inputs
         for change in plan.in_place:
@@ -171,7 +179,10 @@ class Runner:
                 values[change.key] = value.copy()
         if view:
             for key, reference in _references(plan, call).items():
-                pinned_head(view, reference)
+                head = pinned_head(view, reference)
+                if head.dtype == "string" and head.kind == "tensor":
+                    # Shapes say nothing of how long strings are.
+                    caller.work(head.content_bytes)
                 values[key] = view.value(BLOBS + reference.name)
         for name, declared in plan.inputs.items():
             if declared:

@@ -8,6 +8,7 @@ one timer for a connection, and hands body pieces on as they come.
 import asyncio
 import logging
 from collections import deque
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, cast
 from urllib.parse import unquote
@@ -22,6 +23,7 @@ from ops.errors import Refusal, TooLarge
 from schemas.reading import Unreadable
 
 _LONGEST_HEAD = 64 * 1024
+_LINGER_SECONDS = 5
 # Reading pauses when this much of a body, or this many pipelined requests, wait for the application.
 _BUFFERED_BYTES, _QUEUED_REQUESTS = 1 << 20, 16
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus}
@@ -131,28 +133,30 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._fault:
             return
-        if self._incoming is None:
-            self._head_bytes += len(data)
-        try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError:
-            self._fault = Unreadable("The request is not valid HTTP/1.1.")
+        self._head_bytes += len(data)
+        while data:
+            try:
+                self._parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._decline_upgrade() + data[upgrade.args[0] :]
+            except httptools.HttpParserError:
+                self._fault = Unreadable("The request is not valid HTTP/1.1.")
+                break
         if self._head_bytes > _LONGEST_HEAD:
-            self._fault = TooLarge(f"A request's line and headers are limited to {_LONGEST_HEAD} bytes.")
+            self._fault = TooLarge(f"A request's line, headers and trailers are limited to {_LONGEST_HEAD} bytes.")
         if self.buffered > _BUFFERED_BYTES or len(self._queue) > _QUEUED_REQUESTS:
             self._paused = True
             self.transport.pause_reading()
         self._wake()
 
-    def _decline_upgrade(self, rest: bytes) -> None:
-        """Java's client offers HTTP/2 by default, and the parser would skip the body of such a request."""
+    def _decline_upgrade(self) -> bytes:
+        """Give the head again without its offer. Java offers HTTP/2 by default, and the parser skips the body."""
         scope = self._queue.pop().scope
         headers = [header for header in scope["headers"] if header[0] != b"upgrade"]
         start = b"%b %b?%b HTTP/1.1" % (scope["method"].encode(), scope["raw_path"], scope["query_string"])
         self._parser = self._new_parser()
-        self.data_received(b"\r\n".join([start, *map(_header_line, headers), b"", rest]))
+        return b"\r\n".join([start, *map(_header_line, headers), b"", b""])
 
     def on_url(self, url: bytes) -> None:
         self._url += url
@@ -179,7 +183,7 @@ class Connection(asyncio.Protocol):
         self._queue.append(self._incoming)
 
     def on_body(self, piece: bytes) -> None:
-        self._active = True
+        self._active, self._head_bytes = True, 0
         # After an early refusal the rest is dropped, so that a client that is still sending gets to read it.
         if self._incoming and not self._incoming.answered:
             self._incoming.pieces.append(piece)
@@ -221,6 +225,17 @@ class Connection(asyncio.Protocol):
         self._active = False
         self._timer = self._loop.call_later(self._idle_seconds, self._close_if_idle)
 
+    async def _linger(self, exchange: Exchange) -> None:
+        """Closing on a client that is still sending would reset the connection before it reads our refusal."""
+        if exchange.received or self.transport.is_closing():
+            return
+        self.transport.write_eof()
+        self.buffered = 0
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while not (exchange.received or self._fault or self.transport.is_closing()):
+                    await self.more_input()
+
     async def _serve(self) -> None:
         queue, transport = self._queue, self.transport
         try:
@@ -232,10 +247,13 @@ class Connection(asyncio.Protocol):
                 await self._app(exchange.scope, exchange.receive, exchange.send)
                 queue.popleft()
                 if not (exchange.answered and exchange.keep_alive) or self.retiring:
+                    await self._linger(exchange)
                     break
                 self._active = True
                 while exchange.pieces:
                     self.buffered -= len(exchange.pieces.pop())
+                if queue:
+                    await asyncio.sleep(0)  # Pipelined requests must not keep other connections waiting.
         except Exception:
             log.exception("A connection failed")
         finally:

@@ -80,7 +80,7 @@ def _run_step(
     operands = {name: values[key] for name, key in step.sources.items()}
     specs = binding.settle(operands)
     promised = binding.infer(specs, args)
-    reads = binding.work(specs)
+    reads, scratch = binding.work(specs)
     meter.work(reads)
     parameters = binding.check_data(operands)
     if binding.operator.extent:
@@ -88,15 +88,16 @@ def _run_step(
         promised = tuple(
             spec and spec._replace(shape=tuple(extent if n is None else n for n in spec.shape)) for spec in promised
         )
-    size = 0
+    size, open_ended = 0, False
     for spec in promised:
         if spec:
             size += limits.check(spec, None)
+            open_ended |= None in spec.shape
     _check_total(made + size, limits)
     meter.work(size)
     # A result whose size only the kernel can tell is at most about that of the inputs.
-    claimed = size + reads if any(spec and None in spec.shape for spec in promised) else size
-    meter.reserve(claimed)
+    claimed = size + reads if open_ended else size
+    meter.reserve(claimed + scratch)
     actual = 0
     for name, result in zip(step.targets, binding.compute(parameters, args), strict=True):
         if result is not None:
@@ -105,6 +106,7 @@ def _run_step(
                 values[name] = result
     if actual > size:
         _check_total(made + actual, limits)
+        meter.work(actual - size)
         meter.reserve(max(actual - claimed, 0))
     return made + max(size, actual)
 

@@ -14,7 +14,7 @@ from app.errors import Overloaded, WouldBlock
 from app.problems import is_inference, refuse
 from app.request import HEADER_LENGTH, MSGPACK, PROTOBUF, Reply, Request
 from app.service import Service
-from app.transfer import ClientGone, receive_body, send_pieces
+from app.transfer import receive_body, send_pieces
 from ops.errors import Refusal
 
 # What takes about a millisecond to decode, and so may stay on the event loop.
@@ -51,18 +51,11 @@ class Gateway:
                 reply = self._run_hurried(request)
             except WouldBlock as blocked:
                 reply = await self._run_in_thread(request, writes=blocked.writes)
-        except Refusal as refusal:
+        except Exception as error:
+            refusal = _as_refusal(error, request.operation)
             reply, code = refuse(refusal, scope["path"]), refusal.code
-        except ClientGone:
-            reply, code = Reply(400), "client_gone"
-        except MemoryError:
-            reply, code = refuse(Overloaded("The server is out of memory; try again."), scope["path"]), "overloaded"
-        except Exception:
-            log.exception("A request to %s failed", request.operation)
-            reply, code = (
-                refuse(Refusal("The server has a fault; its log says more.", code="internal"), scope["path"]),
-                "internal",
-            )
+            # Its frames hold the request's arrays, in a cycle that only the collector would free.
+            error.__traceback__ = error.__context__ = None
         request_id = headers.get(b"x-request-id")
         if request_id is None or not _REQUEST_ID.fullmatch(request_id):
             request_id = b"%b-%x" % (_id_prefix, next(_id_numbers))
@@ -106,6 +99,15 @@ class Gateway:
             )
             lane = lanes.read if uses_store else lanes.compute
         return await lane.run(self._endpoint.handle, request)
+
+
+def _as_refusal(error: Exception, operation: str) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, MemoryError):
+        return Overloaded("The server is out of memory; try again.")
+    log.error("A request to %s failed", operation, exc_info=error)
+    return Refusal("The server has a fault; its log says more.", code="internal")
 
 
 async def _answer(send: Send, request: Request, reply: Reply, request_id: bytes, received: float) -> None:

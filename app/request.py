@@ -12,7 +12,8 @@ from app.errors import WouldBlock
 from app.service import Service
 from app.store.spaces import space_of
 from ops.errors import TooLarge
-from ops.values import Value, spec_of
+from ops.strings import STRING_OVERHEAD, count_characters
+from ops.values import Value
 from schemas.compression import inflate
 from schemas.documents import check_name
 from schemas.json_codec import read_json, text_bytes, write_json
@@ -24,8 +25,9 @@ Decoded = TypeVar("Decoded")
 JSON, MSGPACK, PROTOBUF = b"application/json", b"application/msgpack", b"application/x-protobuf"
 HEADER_LENGTH = b"inference-header-content-length"
 
-# About a millisecond of work. More than this leaves the event loop.
-_HURRIED_BYTES = 1 << 20
+# Reading and writing this much takes a millisecond or two. More leaves the event loop.
+_HURRIED_BYTES = 1 << 22
+_MOST_PASSES = 32
 # Up to this much is not counted against the budget, so that large requests never crowd out tiny ones.
 FREE_BYTES = 1 << 17
 _UNREAD = object()
@@ -65,6 +67,8 @@ class Request:
     body: Body = b""
     body_limit = 0
     is_binary = False
+    # Set by a protocol that does not go by the Accept header.
+    binary_reply: bool | None = None
     query: Mapping[str, str] = MappingProxyType({})
     path: Mapping[str, str] = MappingProxyType({})
     decoded_at = computed_at = 0.0
@@ -81,8 +85,12 @@ class Request:
 
     def work(self, size: int) -> None:
         self._worked += size
-        if self._worked > _HURRIED_BYTES and self.hurried:
-            raise WouldBlock
+        if self._worked > _HURRIED_BYTES:
+            if self.hurried:
+                raise WouldBlock
+            # Nothing can stop a kernel once it runs, and pooling can read far more than it is given.
+            if self._worked > (most := _MOST_PASSES * self.service.settings.largest_value_bytes):
+                raise TooLarge(f"One request may read {most} bytes in all; this one would read {self._worked}.")
 
     def reserve(self, size: int) -> None:
         self._needed += size
@@ -94,7 +102,7 @@ class Request:
         """What an earlier attempt reserved is free for this one."""
         if self._checkpoint is None:
             self._checkpoint = self._needed
-        self._needed = self._checkpoint
+        self._needed, self._worked = self._checkpoint, 0
 
     def release(self) -> None:
         if self._held:
@@ -102,13 +110,18 @@ class Request:
             self._held = 0
 
     def expect_reply(self, value: Value) -> None:
-        if type(value) is np.ndarray and not value.dtype.hasobject:
-            self.work(value.nbytes)
-            if value.size > 1024 and self.reply_type() == JSON and not self.is_binary:
-                self.reserve(text_bytes(value))
-            return
-        self.work(8 * spec_of(value).weight)
-        self.reserve(sum(map(text_bytes, [value] if isinstance(value, np.ndarray) else value.export())))
+        for array in [value] if isinstance(value, np.ndarray) else value.export():
+            self.work(array.nbytes)
+            if array.dtype.hasobject:
+                characters = count_characters(array)
+                self.work(characters + STRING_OVERHEAD * array.size)
+                # A character takes up to 6 bytes in JSON, and 4 in UTF-8.
+                self.reserve(6 * characters + 16 * array.size)
+            elif array.size > 1024 and not self._replies_in_binary():
+                self.reserve(text_bytes(array))
+
+    def _replies_in_binary(self) -> bool:
+        return self.reply_type((JSON, MSGPACK, PROTOBUF)) == MSGPACK if self.binary_reply is None else self.binary_reply
 
     def check_body_size(self, size: int) -> None:
         if size > self.body_limit:

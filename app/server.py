@@ -88,7 +88,7 @@ def _cannot_listen(settings: Settings, error: Exception) -> StartupError:
 
 
 def warm_up() -> None:
-    message = "Compiling kernels. Only the first start does this; it takes about half a minute."
+    message = "Compiling kernels. Only the first start does this; it takes about 15 seconds."
     notice = threading.Timer(_SLOW_WARM_UP_SECONDS, print, [message], {"flush": True})
     notice.daemon = True
     notice.start()

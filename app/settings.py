@@ -43,7 +43,10 @@ class Settings(BaseModel):
     max_blob_bytes: ValueSize = Field(
         ByteSize(GIB), description="The largest blob. A blob must also fit one body, so that it can be put back."
     )
-    max_value_bytes: ValueSize = Field(ByteSize(GIB), description="The most that the values made by one request take.")
+    max_value_bytes: ValueSize = Field(
+        ByteSize(GIB),
+        description="The most that the values made by one request take. It may read 32 times the largest value.",
+    )
     max_inflight_bytes: Size | None = Field(
         None, description="Memory for each worker's requests in flight. By default, 30% of memory over all workers."
     )
@@ -73,6 +76,10 @@ class Settings(BaseModel):
         return Limits(
             ShapeLimits(self.max_rank, int(self.max_value_bytes)), self.max_nesting, self.max_steps, self.max_inputs
         )
+
+    @property
+    def largest_value_bytes(self) -> int:
+        return max(self.max_body_bytes, self.max_blob_bytes, self.max_value_bytes)
 
     @property
     def memory_share(self) -> int:

@@ -8,7 +8,7 @@ from starlette.types import Receive, Send
 
 from app.errors import TooSlow
 from app.request import FREE_BYTES, Request
-from schemas.reading import Body
+from schemas.reading import Body, Unreadable
 
 # Beyond the stall timeout, a body must average this rate, or a trickle could hold its memory for ever.
 _SLOWEST_BYTES_PER_SECOND = 64 * 1024
@@ -16,13 +16,9 @@ _SEND_BYTES = 1 << 20
 _JOIN_BYTES = 1 << 16
 
 
-class ClientGone(Exception):
-    """There is nobody to answer."""
-
-
 async def receive_body(request: Request, receive: Receive) -> Body:
     headers = request.headers
-    declared = None if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
+    declared = None if b"transfer-encoding" in headers else int(headers.get(b"content-length", b"")[-20:] or 0)
     if declared == 0:
         return b""
     first: bytes = b""
@@ -50,7 +46,7 @@ async def _receive_rest(request: Request, receive: Receive, declared: int | None
         while more:
             message = await receive()
             if message["type"] != "http.request":
-                raise ClientGone
+                raise Unreadable("The client hung up in mid-body.", code="client_gone")
             piece, more = message["body"], message["more_body"]
             if declared is None:
                 request.check_body_size(size + len(piece))

@@ -11,10 +11,12 @@ from ops.dtypes import IDS
 from ops.errors import Invalid, listing, quote, show_shape, unknown_name
 from ops.operator import Operator
 from ops.segments import check_positions, checked_total
+from ops.strings import STRING_OVERHEAD
 from ops.values import Operand, Rows, Spec, Untyped, Value, spec_of
 
 # Untyped inputs that must agree take the last of their dtypes in this order.
 _BY_CONTENT = (None, "bool", "int64", "float64", "string")
+_SCRATCH_BYTES = 16
 
 
 class Slot(NamedTuple):
@@ -42,6 +44,7 @@ class Binding:
         }
         self._lengths_of = {cut: lengths for lengths, cuts in self.cuts.items() for cut in cuts}
         self._picking = [slot for slot in self.slots if slot.declared.picks]
+        self._read_whole = [(at, slot.declared) for at, slot in enumerate(self.slots) if not slot.declared.sampled]
         self._check_names(names)
         # Inputs that only rows can stand for, since their lengths are left out.
         self.need_rows = [cuts[0] for lengths, cuts in self.cuts.items() if lengths not in names]
@@ -145,16 +148,18 @@ class Binding:
         inferred = self.operator.rule(*self._positional(specs), **args)
         return (inferred,) if isinstance(inferred, Spec) else inferred
 
-    def work(self, specs: list[Any]) -> int:
-        """Estimate the bytes that the kernel reads."""
-        total = 0
-        for slot, spec in zip(self.slots, specs, strict=True):
-            if slot.declared.picks:
-                table = specs[list(self.operator.inputs).index(slot.declared.picks)]
-                total += spec.size * table.weight // (table.shape[0] or 1)
-            if not slot.declared.sampled:
-                total += spec.weight
-        return total
+    def work(self, specs: list[Any]) -> tuple[int, int]:
+        """Estimate the bytes that the kernel reads, and those of its scratch space."""
+        reads = scratch = 0
+        for position, declared in self._read_whole:
+            spec = specs[position]
+            reads += spec.size * STRING_OVERHEAD if spec.dtype == "string" else spec.weight
+            if declared.widened:
+                scratch += _SCRATCH_BYTES * spec.size
+            if declared.picks:
+                table = specs[list(self.operator.inputs).index(declared.picks)]
+                reads += spec.size * table.weight // (table.shape[0] or 1)
+        return reads, scratch
 
     def check_data(self, operands: Mapping[str, Any]) -> list[Any]:
         """Make the data safe for kernels, which check no bounds; give their parameters."""

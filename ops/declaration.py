@@ -29,6 +29,8 @@ class Input:
     picks: str | None = None
     # The operator reads only a part of it, so its size says nothing of the work.
     sampled: bool = False
+    # The kernel may keep a couple of 8-byte numbers for each element, however narrow its dtype.
+    widened: bool = False
     # The operator changes it in place; "seldom" tries without a writer's lock first.
     changes: Literal["always", "seldom"] | None = None
 

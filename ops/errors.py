@@ -1,6 +1,7 @@
 """The root of the error tree, and helpers that keep messages short."""
 
 import difflib
+import heapq
 import json
 from collections.abc import Iterable, Sequence
 
@@ -65,8 +66,12 @@ def subscript(flat_position: int, shape: Sequence[int]) -> str:
 
 def suggest(name: str, valid: Iterable[str]) -> str:
     """End a sentence about an unknown name with the nearest valid one."""
-    by_lower_case = {candidate.lower(): candidate for candidate in valid}
-    nearest = difflib.get_close_matches(clip(name).lower(), by_lower_case, n=1, cutoff=0)
+    by_lower_case, wanted = {clip(candidate).lower(): candidate for candidate in valid}, clip(name).lower()
+    # The full comparison is slow on long names, so only the likeliest get it.
+    likeliest = heapq.nlargest(
+        8, by_lower_case, key=lambda each: difflib.SequenceMatcher(None, each, wanted).quick_ratio()
+    )
+    nearest = difflib.get_close_matches(wanted, likeliest, n=1, cutoff=0)
     return f"the nearest valid name is {quote(by_lower_case[nearest[0]])}." if nearest else "there are none here."
 
 

@@ -16,6 +16,10 @@ OVERFLOWS_AT = {"float16": 2**16 - 2**4, "float32": 2**128 - 2**103, "float64": 
 _DECIMAL = re.compile(r"-?[0-9]{1,40}")
 
 
+def name_non_finite(number: float) -> str:
+    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
+
+
 def read_scalar(written: object, dtype: str, field: str | None = None) -> Scalar:
     if dtype == "string":
         if type(written) is str:

@@ -9,11 +9,11 @@ from google.protobuf.message import DecodeError
 
 from ops.casting import convert
 from ops.dtypes import BYTE, IDS, KEYS, NAME_OF, NUMPY, TABLE, Array, parse_dtype
-from ops.errors import Invalid, quote, show_shape
+from ops.errors import Invalid, quote
 from ops.jit import BytesOut, Longs, kernel
 from ops.tables import Index, Map
 from ops.values import ShapeLimits, Spec, Value, common_extent
-from schemas.elements import from_bytes
+from schemas.elements import check_count, from_bytes
 from schemas.reading import Body, Reserve, Unreadable
 
 _INDEX_TYPE = b"std::unique_ptr<caffe2::IndexBase>"
@@ -135,9 +135,7 @@ def _read_tensor(proto: Any, field: str, limits: ShapeLimits) -> Array:
         got = f"elements {proto.segment.begin} to {proto.segment.end} of {spec.size}"
         raise Invalid(f"A tensor must be whole, as SerializeBlob writes it; got {got}.", f"{field}.segment")
     flat = _read_data(proto, dtype, field)
-    if len(flat) != spec.size:
-        detail = f"Shape {show_shape(spec.shape)} has {spec.size} elements; got {len(flat)}."
-        raise Invalid(detail, field, code="shape_mismatch")
+    check_count(len(flat), tuple(proto.dims), field)
     return flat.reshape(tuple(proto.dims))
 
 

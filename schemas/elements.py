@@ -138,13 +138,8 @@ class Elements(Untyped):
 
     def _pack(self, dtype: str) -> Array:
         flat = self._flat
-        if self._types <= _PLAIN_TYPES[dtype]:
-            if dtype == "string":
-                return np.fromiter(flat, object, len(flat))
-            try:
-                return np.frombuffer(struct.pack(f"<{len(flat)}{_STRUCT_CODES[dtype]}", *flat), NUMPY[dtype])
-            except (struct.error, OverflowError):
-                pass  # Some element does not fit; the loop below names it.
+        if (plain := pack_plain(flat, self._types, dtype)) is not None:
+            return plain
         checked: list[Any] = []
         try:
             checked.extend(read_scalar(element, dtype) for element in flat)
@@ -194,6 +189,18 @@ class Elements(Untyped):
                 f"The integer {quote(written[position])} would lose digits as {dtype}; declare the dtype that you mean."
             )
             raise Invalid(detail, self._at(position))
+
+
+def pack_plain(flat: list[Any], types: set[type], dtype: str) -> Array | None:
+    """Convert elements that need no second look. None leaves them to the rules for single elements."""
+    if not types <= _PLAIN_TYPES[dtype]:
+        return None
+    if dtype == "string":
+        return np.fromiter(flat, object, len(flat))
+    try:
+        return np.frombuffer(struct.pack(f"<{len(flat)}{_STRUCT_CODES[dtype]}", *flat), NUMPY[dtype])
+    except (struct.error, OverflowError):
+        return None
 
 
 def check_count(count: int, shape: tuple[int, ...], field: str) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from ops.dtypes import Array
+from ops.scalars import name_non_finite
 from schemas.json_arrays import ScannedArray, scan_arrays
 from schemas.reading import Body, Limits, Reserve, Unreadable
 
@@ -19,7 +20,7 @@ _SCAN_FROM_BYTES = 2048
 # What each mark in the text stands for, at most, in bytes of Python objects.
 _OBJECT_BYTES = {b"[": 96, b":": 160, b",": 48, b'"': 24}
 # An element's text, with its comma and any quotes, at most.
-_TEXT_BYTES = {"b": 6, "u": 6, "i": 23, "f": 25, "O": 3}
+_TEXT_BYTES = {"b": 6, "u": 6, "i": 23, "f": 25}
 _BATCH = 16384
 _PLACEHOLDER = secrets.token_hex(8)
 # Members that hold settings, which are wanted as plain lists whatever their size.
@@ -86,7 +87,7 @@ def _put_back(node: Any, arrays: dict[str, ScannedArray], *, plain: bool) -> Any
 
 
 def text_bytes(array: Array) -> int:
-    """Bound the JSON of an array, leaving out the characters of strings."""
+    """Bound the JSON of a numeric or bool array."""
     return array.size * _TEXT_BYTES[array.dtype.kind]
 
 
@@ -127,7 +128,7 @@ def _array_text(array: Array, int64_as_string: bool) -> bytes:
     text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)
     if kind == "f" and b"n" in text:
         odd = array[~np.isfinite(array)].tolist()
-        names = (b"NaN" if math.isnan(number) else b"Infinity" if number > 0 else b"-Infinity" for number in odd)
+        names = (name_non_finite(number).encode() for number in odd)
         return text.replace(b"null", b'"%b"') % tuple(names)
     if int64_as_string and array.dtype == np.int64 and len(array):
         return b'["%b"]' % text[1:-1].replace(b",", b'","')

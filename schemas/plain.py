@@ -5,6 +5,7 @@ from typing import Any
 
 from ops.dtypes import parse_dtype
 from ops.errors import Invalid, quote
+from ops.scalars import name_non_finite
 from schemas.elements import from_bytes
 from schemas.json_arrays import ScannedArray
 
@@ -19,7 +20,7 @@ def to_plain(node: Any, *, spell_non_finite: bool = False) -> Any:
     if isinstance(node, list):
         return [to_plain(item, spell_non_finite=spell_non_finite) for item in node]
     if isinstance(node, float) and spell_non_finite and not math.isfinite(node):
-        return "NaN" if math.isnan(node) else "Infinity" if node > 0 else "-Infinity"
+        return name_non_finite(node)
     if node is None or isinstance(node, float | str) or (isinstance(node, int) and -(2**63) <= node < 2**64):
         return node
     raise Invalid(f"A stored document holds strings, booleans and numbers of up to 64 bits; got {quote(node)}.")

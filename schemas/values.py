@@ -11,7 +11,7 @@ from ops.tables import Index, Map
 from ops.values import Operand, Rows, ShapeLimits, Spec, Value, common_extent
 from schemas import documents
 from schemas.documents import Reader, check_blob_name
-from schemas.elements import Elements, from_bytes
+from schemas.elements import Elements, from_bytes, pack_plain
 
 _read_tensor = Reader(documents.Tensor)
 _read_rows = Reader(documents.Rows)
@@ -59,6 +59,10 @@ def read_tensor(
         if shape is None:
             limits.check(Spec(str(dtype), array.shape), field)
         return array
+    if dtype and type(data) is list and shape == (len(data),):
+        plain = pack_plain(data, set(map(type, data)), dtype)
+        if plain is not None:
+            return plain
     elements = Elements(data, field)
     if shape is None:
         limits.check(Spec(dtype or "bool", elements.shape), field)

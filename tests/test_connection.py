@@ -89,9 +89,20 @@ def test_the_connection_survives_a_body_that_was_refused_unread(wire):
         (request(b"Content-Length: 1\r\n"), 400),
         (b"POST /v1/ops/Not HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n", 400),
         (b"GET / HTTP/1.1\r\nCookie: ".ljust(64 * 1024 + 1, b"x"), 413),
+        (request(b"Connection: close\r\n", bytes(20_000_000), path=b"/v1/ops/Nothing"), 404),
+        (request(b"Connection: close\r\n").replace(b"Length: ", b"Length: " + b"0" * 5000), 200),
     ],
-    ids=["HTTP/1.0", "close", "never invited", "not HTTP", "CONNECT", "two lengths", "bad chunk", "endless header"],
+    ids=range(10),
 )
 def test_the_last_reply_of_a_connection(wire, sent, status):
     wire.send(sent)
     assert (wire.reply()[0], wire.is_closed()) == (status, True)
+
+
+def test_endless_trailers_are_refused(wire):
+    wire.send(
+        b"POST /v1/ops/Not HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\nExpect: 100-continue\r\n\r\n"
+    )
+    assert wire.socket.recv(100).startswith(b"HTTP/1.1 100")
+    wire.send(b"0\r\n" + b"a: b\r\n" * 10_923)
+    assert wire.reply()[0] == 413

@@ -93,3 +93,15 @@ def test_cast_refuses_the_first_value_past_the_edge(value, source, target):
     with pytest.raises(Invalid) as refusal:
         apply("Cast", {"x": np.array([1, value], source)}, {"to": target, "overflow": "wrap"})
     assert refusal.value.field == "inputs.x[1]"
+
+
+def test_huge_weights_cannot_hide_an_overflow():
+    inputs = {"data": [2**62], "weights": [2**62 + 4, -(2**62)], "indices": [0, 0], "lengths": [2]}
+    with pytest.raises(Invalid, match="does not fit"):
+        apply("SparseLengthsWeightedSum", {name: np.array(data) for name, data in inputs.items()})
+
+
+def test_strings_that_each_meet_many_others():
+    words = [f"{number * 7 % 30}\0"[: number % 4] for number in range(40)]
+    (less,) = apply("Less", {"x": np.array(words, object)[:, None], "y": np.array(words, object)})
+    assert less.tolist() == [[x < y for y in words] for x in words]

@@ -174,6 +174,30 @@ def test_a_small_body_of_many_objects(usual):
     refused(usual.post("/v1/ops/Not", content=b"[" + b"{}," * (count // 2) + b"0]"), 413)
 
 
+def test_a_small_request_that_would_compute_for_days(usual):
+    count = 10_000_000
+    steps = [
+        {
+            "op": "PackSegments",
+            "inputs": {"lengths": [1], "data": [1]},
+            "args": {"max_length": count},
+            "outputs": {"packed": "table"},
+        },
+        {"op": "LengthsToSegmentIds", "inputs": {"lengths": [count]}, "outputs": {"segment_ids": "zeros"}},
+        {"op": "SparseLengthsSum", "inputs": {"data": "table", "indices": "zeros", "lengths": [count]}},
+    ]
+    assert "would read" in refused(usual.post("/v1/pipelines/run", json={"pipeline": {"steps": steps}}), 413)["detail"]
+
+
+@pytest.mark.parametrize(
+    ("data", "padding", "width"), [("a", "\1" * 40_000, 10_000), (True, False, 300_000_000)], ids=["text", "bool"]
+)
+def test_a_reply_that_would_not_fit_the_budget(usual, data, padding, width):
+    body = {"inputs": {"lengths": [1], "data": [data]}, "args": {"max_length": width, "pad_value": padding}}
+    response = usual.post("/v1/ops/PackSegments", content=pack(body), headers=MSGPACK | {"accept": "application/json"})
+    assert "--max-inflight-bytes" in refused(response, 413)["detail"]
+
+
 def nested(depth):
     return 0 if depth == 0 else [nested(depth - 1)]
 

@@ -166,3 +166,11 @@ def test_a_stored_pipeline_is_read_replaced_and_deleted(http, shop):
     ]
     assert http.delete(path).status_code == 204
     assert refused(http.post(f"{path}/run"), 404)["code"] == "pipeline_not_found"
+
+
+@pytest.mark.parametrize("headers", [{}, MSGPACK])
+def test_a_pipeline_with_an_infinite_literal_can_be_put_back(http, shop, headers):
+    pipeline = {"steps": [step("Less", {"x": binary(np.ones(1)), "y": np.inf}, {"out": "out"})], "outputs": ["out"]}
+    unpack(http.put(f"{shop}/pipelines/p", content=pack(pipeline), headers=MSGPACK))
+    http.put(f"{shop}/pipelines/q", content=http.get(f"{shop}/pipelines/p", headers=headers).content, headers=headers)
+    assert data(http.post(f"{shop}/pipelines/q/run")) == {"out": [True]}

@@ -100,7 +100,7 @@ def infer(request: Request) -> Reply:
     model = _resolve(request)
     inference = request.decoded(_read)
     # From here on it is the reply's encoding that decides how much memory is claimed.
-    request.is_binary = inference.all_binary
+    request.binary_reply = inference.all_binary
     if isinstance(model, Operator):
         request.operation = model.name
         args = _arguments(model, inference.args)

@@ -6,7 +6,7 @@ from typing import Any
 from app.calls import Call, pinned_head, require_space
 from app.endpoint import Routes, Sample
 from app.errors import NotFound
-from app.plan import check_output, plan_call
+from app.plan import Plan, check_output, plan_call
 from app.request import Reply, Request
 from app.routes.common import read_inputs, run_call
 from app.store.layout import BLOBS
@@ -28,6 +28,12 @@ def unknown_operator(name: str) -> NotFound:
     return NotFound(f"Unknown operator {quote(name)}; {suggest(name, OPERATORS)}", code="unknown_operator")
 
 
+def _named_operator(request: Request) -> Operator:
+    if request.path["op"] not in OPERATORS:
+        raise unknown_operator(request.path["op"])
+    return OPERATORS[request.path["op"]]
+
+
 @routes.add("GET", "/v1/dtypes", "listDtypes", replies={200: "DTypeList"})
 def list_dtypes(request: Request) -> Reply:
     """List the dtypes, with Caffe2's names and numbers."""
@@ -43,19 +49,22 @@ def list_operators(request: Request) -> Reply:
 @routes.add("GET", "/v1/ops/{op}", "getOperator", replies={200: "OperatorInfo"}, path_examples={"op": "MergeIdLists"})
 def get_operator(request: Request) -> Reply:
     """Describe one operator."""
-    if request.path["op"] not in OPERATORS:
-        raise unknown_operator(request.path["op"])
-    return request.reply(describe_operator(OPERATORS[request.path["op"]]))
+    return request.reply(describe_operator(_named_operator(request)))
 
 
-def run_operator(operator: Operator, request: Request) -> Reply:
+def _read_body(operator: Operator, request: Request) -> tuple[Plan, dict[str, Any], dict[str, Any], dict[str, str]]:
+    """The plan, the inputs as written, the arguments, and what to save."""
     body = _read_call(request.document(if_empty={}))
     written, save = body.get("inputs", {}), body.get("save", {})
     request.service.limits.check_inputs(len(written))
-    plan = plan_call(operator, tuple(written))
-    args = read_arguments(operator, body.get("args", {}))
+    plan, args = plan_call(operator, tuple(written)), read_arguments(operator, body.get("args", {}))
     for output in save:
         check_output(operator, output, args, member("save", output))
+    return plan, written, args, save
+
+
+def run_operator(operator: Operator, request: Request) -> Reply:
+    plan, written, args, save = _read_body(operator, request)
     call = Call(plan, read_inputs(request, written), args, save, request.queried_space())
     return request.reply(run_call(request, call))
 
@@ -76,14 +85,8 @@ def infer_shapes(request: Request) -> Reply:
     The body is that of a call, with a dtype and shape in place of each input's data. A size that
     depends on data is null.
     """
-    operator = OPERATORS.get(request.path["op"])
-    if operator is None:
-        raise unknown_operator(request.path["op"])
-    body, limits = _read_call(request.document(if_empty={})), request.service.limits
-    written = body.get("inputs", {})
-    limits.check_inputs(len(written))
-    plan = plan_call(operator, tuple(written))
-    args = read_arguments(operator, body.get("args", {}))
+    operator, limits = _named_operator(request), request.service.limits
+    plan, written, args, _ = _read_body(operator, request)
     inputs: dict[str, Any] = {
         name: read_operand_or_spec(value, f"inputs.{name}", limits.values) for name, value in written.items()
     }

@@ -1,5 +1,6 @@
 """Pipelines, ad hoc and stored."""
 
+import math
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ import numpy as np
 from app.calls import Call
 from app.endpoint import Routes, Sample
 from app.plan import Key, Plan, infer, plan_pipeline
-from app.request import Reply, Request
+from app.request import JSON, Reply, Request
 from app.routes import common
 from app.routes.common import CONDITIONAL, PAGED, etag, read_inputs, run_call, transact
 from app.routes.sessions import EXISTING
@@ -130,7 +131,12 @@ def get_pipeline(request: Request) -> Reply:
     """Read a pipeline's definition."""
 
     def write(definition: Any, head: Head) -> Reply:
-        return request.reply(to_plain(definition, spell_non_finite=True), headers=etag(head))
+        if request.reply_type() == JSON:
+            for inputs in (step.get("inputs", {}) for step in definition["steps"]):
+                # Spelt as a string, a bare Infinity would read as a name.
+                inputs |= {name: {"data": x} for name, x in inputs.items() if type(x) is float and not math.isfinite(x)}
+            definition = to_plain(definition, spell_non_finite=True)
+        return request.reply(definition, headers=etag(head))
 
     common.leave_event_loop(request)
     return common.read_stored(

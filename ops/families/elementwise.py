@@ -10,6 +10,7 @@ from ops.casting import convert
 from ops.declaration import Example, Input, typed
 from ops.dtypes import ALL, BOOL, NUMBERS, Array
 from ops.operator import op
+from ops.tables import Index
 from ops.values import Spec, Value, spec_of
 
 _CASTABLE = NUMBERS + BOOL
@@ -24,6 +25,10 @@ def _predicate(name: str, ufunc: np.ufunc, dtypes: tuple[str, ...], doc: str, *e
 
     @op(name=name, doc=doc, outputs={"out": "bool, in the broadcast shape."}, rule=_predicate_rule, examples=examples)
     def apply(x: Annotated[Array, left], y: Annotated[Array, right]) -> Array:
+        if x.dtype.hasobject and np.broadcast(x, y).size > 8 * (x.size + y.size):
+            # Each string meets many others, so ranking them once is cheaper, and frees the GIL.
+            ranks = Index.of(np.array(sorted({*x.flat, *y.flat}), object))
+            x, y = ranks.find(x.ravel()).reshape(x.shape), ranks.find(y.ravel()).reshape(y.shape)
         return np.asarray(ufunc(x, y))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise, repeat
 from typing import Annotated, Any
 
@@ -25,14 +26,33 @@ _MAX_BOUNDARIES = 1 << 20
 Ordered = Annotated[Array, Buffer(("float32", "float64", "int64"))]
 
 
+class Edges(tuple[float, ...]):
+    """Boundaries as written, and as arrays that a stored pipeline need make only once."""
+
+    @cached_property
+    def singles(self) -> Array:
+        with np.errstate(over="ignore"):
+            return self.doubles.astype(np.float32)
+
+    @cached_property
+    def doubles(self) -> Array:
+        return np.array(self, np.float64)
+
+    @cached_property
+    def floors(self) -> Array:
+        """An integer is above a boundary just when it is above its floor. Those below int64 are left out."""
+        low, high = BOUNDS["int64"]
+        return np.array([math.floor(min(edge, high)) for edge in self if edge >= low], np.int64)
+
+
 @dataclass(frozen=True)
 class Boundaries(Argument):
-    def read(self, written: object) -> tuple[float, ...]:
+    def read(self, written: object) -> Edges:
         if not isinstance(written, list) or len(written) > _MAX_BOUNDARIES:
             raise Invalid(f"An array of at most {_MAX_BOUNDARIES} numbers is needed; got {quote(written)}.")
         # Integers stay exact, for int64 data.
         rounded = [float(read_scalar(number, "float64")) for number in written]
-        numbers = tuple(exact if type(exact) is int else near for exact, near in zip(written, rounded, strict=True))
+        numbers = Edges(exact if type(exact) is int else near for exact, near in zip(written, rounded, strict=True))
         for previous, boundary in pairwise((-math.inf, *numbers)):
             if not previous <= boundary:
                 raise Invalid(f"Boundaries must not be NaN or decrease; got {quote(boundary)} after {quote(previous)}.")
@@ -53,24 +73,25 @@ class Boundaries(Argument):
     ],
 )
 def bucketize(
-    data: Annotated[Array, Input("Any shape.", NUMBERS)],
+    data: Annotated[Array, Input("Any shape.", NUMBERS, widened=True)],
     *,
-    boundaries: Annotated[tuple[float, ...], Boundaries("Numbers that may repeat but not decrease.")] = (),
+    boundaries: Annotated[Edges | tuple[()], Boundaries("Numbers that may repeat but not decrease.")] = (),
 ) -> Array:
     """Count the boundaries strictly below each value.
 
     A value on a boundary takes the lower bucket, and NaN gives 0. For float32 data, the boundaries
     are rounded to float32 first.
     """
-    below_all = 0
-    if data.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            edges = np.array(boundaries, np.float32 if data.dtype == np.float32 else np.float64)
-    else:
-        # An integer is above a boundary just when it is above the boundary's floor.
-        low, high = BOUNDS["int64"]
-        below_all = sum(boundary < low for boundary in boundaries)
-        edges = np.array([math.floor(min(boundary, high)) for boundary in boundaries[below_all:]], np.int64)
+    if not isinstance(boundaries, Edges):
+        return np.zeros(data.shape, np.int32)
+    edges = (
+        boundaries.floors
+        if data.dtype.kind != "f"
+        else boundaries.singles
+        if data.dtype == np.float32
+        else boundaries.doubles
+    )
+    below_all = len(boundaries) - len(edges)
     buckets = np.zeros(data.shape, np.int32)
     if len(edges):
         _count_below(data.ravel().astype(edges.dtype, copy=False), edges, buckets.ravel())

@@ -28,7 +28,7 @@ def _fewer_rows(data: Spec) -> Spec:
         Example("three rows", {"rows": {"rows": [[5, 1], [], [9]]}}, {"lengths": [2, 0, 1], "values": [5, 1, 9]})
     ],
 )
-def split_rows(rows: Annotated[Rows, Input("Ragged rows.", kinds=("rows",))]) -> tuple[Any, Any]:
+def split_rows(rows: Annotated[Rows, Input("Ragged rows.", kinds=("rows",), sampled=True)]) -> tuple[Any, Any]:
     """Turn rows into lengths and values, for the later steps of a pipeline."""
     return rows.lengths, rows.values
 
@@ -174,7 +174,9 @@ def _boolean_mask_rule(data: Spec, mask: Spec) -> Spec:
     rule=_boolean_mask_rule,
     examples=[Example("drop unknown ids", {"data": [4, -1, 6], "mask": [True, False, True]}, {"masked_data": [4, 6]})],
 )
-def boolean_mask(data: Items, mask: Annotated[Array, Input("True for each item to keep.", BOOL, rank=1)]) -> Array:
+def boolean_mask(
+    data: Items, mask: Annotated[Array, Input("True for each item to keep.", BOOL, rank=1, widened=True)]
+) -> Array:
     """Keep the items where a mask is true."""
     # Unlike data[mask], this takes no branch per item, so a random mask costs no more.
     return data.take(mask.nonzero()[0], axis=0, mode="clip")

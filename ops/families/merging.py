@@ -6,7 +6,8 @@ import numpy as np
 
 from ops.arguments import Choice
 from ops.declaration import Example, Input, lengths_of
-from ops.dtypes import IDS, Array
+from ops.dtypes import IDS, INT32_MAX, Array
+from ops.errors import TooLarge
 from ops.jit import Ids, IdsOut, Longs, LongsOut, kernel
 from ops.operator import op
 from ops.rowsets import is_in_row, keep_first_in_rows
@@ -63,6 +64,8 @@ def _join_rows(lengths: list[Array], values: list[Array]) -> tuple[Array, Array]
     """Put row 0 of every list first, then row 1 of every list, and so on."""
     counts = np.array(lengths, np.int64)
     offsets = offsets_of(counts.sum(axis=0))
+    if offsets[-1] > INT32_MAX:
+        raise TooLarge(f"The lists may hold {INT32_MAX} ids in all; got {offsets[-1]}.", "inputs")
     joined = np.empty(offsets[-1], values[0].dtype)
     cursors = offsets[:-1].copy()
     for list_counts, list_values in zip(counts, values, strict=True):
@@ -99,9 +102,9 @@ def _is_in_rule(lengths: Spec, values: Spec, other_lengths: Spec, other_values: 
 )
 def lengths_is_in(
     lengths: Annotated[Array, lengths_of("values")],
-    values: Annotated[Array, Input("The values to test.", rank=1, same="T")],
+    values: Annotated[Array, Input("The values to test.", rank=1, same="T", widened=True)],
     other_lengths: Annotated[Array, lengths_of("other_values")],
-    other_values: Annotated[Array, Input("The values to look among.", rank=1, same="T")],
+    other_values: Annotated[Array, Input("The values to look among.", rank=1, same="T", widened=True)],
 ) -> Array:
     """Test whether each value is in the same row of another list.
 

@@ -4,6 +4,7 @@ Integer sums are int64 and refuse to overflow, and integer means are float64. Su
 float16 are float32. A stored embedding table is read in place.
 """
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -22,7 +23,9 @@ _OUT = {"out": "Shape [rows, ...]."}
 _LIST = {"data": [1, 3, 8], "lengths": [2, 0, 1]}
 _BAGS = {"data": typed("float32", [[1, 2], [3, 4], [5, 6]]), "indices": [0, 2, 1], "lengths": [2, 1]}
 
-Items = Annotated[Array, Input("The items of all rows, along the first axis.", _POOLED, min_rank=1)]
+_ITEMS = Input("The items of all rows, along the first axis.", _POOLED, min_rank=1)
+
+Items = Annotated[Array, _ITEMS]
 Lengths = Annotated[Array, lengths_of("data")]
 Table = Annotated[Array, Input("The embedding table, best as a stored blob.", _POOLED, min_rank=1, sampled=True)]
 Indices = Annotated[Array, Input("The table rows that each list row names.", IDS, rank=1, picks="data")]
@@ -48,8 +51,21 @@ def _integer_sum(data: Array, indices: Array | None, weights: Array | None, offs
     wrapped = reduce_rows(data, indices, weights, offsets, "int64")
     if data.dtype != np.int64 and weights is None:
         return wrapped, np.zeros(())
+    if weights is not None and indices is not None:
+        _check_products(data, indices, weights, offsets)
     rough = reduce_rows(data, indices, weights, offsets, "float64")
     return wrapped, np.round((rough - wrapped) / 2.0**64)
+
+
+def _check_products(data: Array, indices: Array, weights: Array, offsets: Array) -> None:
+    """Refuse terms so large that the rounding of their float64 sum could hide an overflow."""
+
+    def largest(integers: Array) -> int:
+        return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
+
+    error_per_unit = largest(weights) * (largest(np.diff(offsets)) + 2) ** 2 / 2**53
+    if error_per_unit >= 0.5 and error_per_unit * largest(data[np.unique(indices)]) >= 2**62:
+        raise Invalid("A weight times a table entry does not fit int64.", "inputs.weights", code="out_of_range")
 
 
 def _sum(data: Array, indices: Array | None, lengths: Array, weights: Array | None = None) -> Array:
@@ -101,7 +117,7 @@ def lengths_mean(data: Items, lengths: Lengths) -> Array:
     rule=lambda data, lengths: _pooled(data.dtype, data, lengths),
     examples=[Example("with an empty row", _LIST, {"out": [3, 0, 8]})],
 )
-def lengths_max(data: Items, lengths: Lengths) -> Array:
+def lengths_max(data: Annotated[Array, replace(_ITEMS, widened=True)], lengths: Lengths) -> Array:
     """Take the greatest item of each row. Any NaN makes the result NaN."""
     maxima = reduce_rows(data, None, None, offsets_of(lengths), _sum_dtype(NAME_OF[data.dtype]), maximum=True)
     return maxima.astype(data.dtype, copy=False)

@@ -1,6 +1,7 @@
 """The `opserve` command."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -103,6 +104,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if flags.command == "copy":
             _copy(flags.source, flags.target, settings)
             return
+        # Importing makes no garbage, so collecting would only slow the start. The worker turns it on again.
+        gc.disable()
         # Imported late, so that --help and a bad setting answer at once.
         from app.server import serve, warm_up
 

@@ -1,11 +1,9 @@
 """The FastAPI application: its routes, its docs, and a worker's life."""
 
 import asyncio
-import gc
 import multiprocessing
 import os
 import signal
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -25,6 +23,7 @@ from app.gateway import Gateway
 from app.openapi import build_openapi
 from app.request import Reply, Request
 from app.routes import blobs, inference, operations, operators, pipelines, sessions
+from app.runtime import tune_process
 from app.service import Service
 from app.settings import Settings
 from ops.errors import Invalid, Refusal, listing, quote
@@ -39,8 +38,6 @@ ENDPOINTS = [
 _FLUSH_SECONDS = 0.05
 _REMEMBERED_PATHS = 4096
 _LONGEST_PATH = 4096
-# How long a thread that wants the GIL waits before it asks. Python's 5 ms would be most of a request.
-_SWITCH_SECONDS = 0.0002
 _DOCS_PAGE = get_swagger_ui_html(
     openapi_url="openapi.json",
     title="opserve",
@@ -146,7 +143,5 @@ async def _tick(service: Service) -> None:
 def create_app(settings: Settings) -> Application:
     warm_kernels()
     application = Application(Service(settings, parse_keys(os.environ.get(KEYS_VARIABLE, ""))))
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    # The collector need never again walk what was imported.
-    gc.freeze()
+    tune_process()
     return application

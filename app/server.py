@@ -1,6 +1,7 @@
 """Start serving: check everything that can be wrong, open the port, and hand over to uvicorn."""
 
 import errno
+import gc
 import os
 import socket
 import sys
@@ -56,6 +57,7 @@ def serve(settings: Settings) -> None:
     if settings.workers == 1:
         uvicorn.Server(config).run([listener])
         return
+    gc.enable()
     with tempfile.TemporaryDirectory(prefix="opserve-metrics-") as shared:
         os.environ[SHARED_METRICS_VARIABLE] = shared
         Multiprocess(config, [listener]).run()

@@ -6,6 +6,7 @@ from typing import Any
 import schemas.caffe2  # noqa: F401  Its kernels must be known before they are warmed.
 from app import engine
 from app.plan import Key, Plan, plan_call
+from app.runtime import tune_process
 from app.settings import Settings
 from benchmarks.bench import timed
 from ops.jit import warm_kernels
@@ -14,6 +15,7 @@ from schemas.documents import read_arguments
 
 LIMITS = Settings.model_validate({}).limits
 warm_kernels()
+tune_process()
 
 
 class Unmetered:

@@ -81,27 +81,52 @@ def order_lanes(_: Any, array: Any, first: Any, second: Any) -> Any:
         vector = ir.VectorType(context.get_data_type(array.dtype), LANES)
         low, high = (_address(context, builder, array, args[0], position, vector) for position in args[1:])
         left, right = builder.load(low, align=1), builder.load(high, align=1)
-        ordered = builder.icmp_signed("<", left, right)
-        builder.store(builder.select(ordered, left, right), low, align=1)
-        builder.store(builder.select(ordered, right, left), high, align=1)
+        smaller = builder.select(builder.icmp_signed("<", left, right), left, right)
+        # A second select would become a masked store, which is very slow on AMD processors.
+        builder.store(builder.xor(builder.xor(left, smaller), right), high, align=1)
+        builder.store(smaller, low, align=1)
 
     return types.void(array, types.int64, types.int64), emit
+
+
+def _from_half(builder: Any, half: Any) -> Any:
+    """Turn the bits of float16, one or a vector of them, into float32.
+
+    By hand, since LLVM's own conversion needs a runtime library on some processors.
+    """
+    integer, single = (
+        ir.VectorType(element, LANES) if isinstance(half.type, ir.VectorType) else element for element in (_INT, ir.FloatType())
+    )
+    bits = builder.zext(half, integer)
+    magnitude = builder.shl(builder.and_(bits, integer(0x7FFF)), integer(13))
+    # Scaling by 2^112 moves the exponent's bias, and normalises subnormals on the way.
+    scaled = builder.bitcast(builder.fmul(builder.bitcast(magnitude, single), single(2.0**112)), integer)
+    non_finite = builder.select(builder.icmp_signed(">=", magnitude, integer(0x7C00 << 13)), integer(0xFF << 23), integer(0))
+    sign = builder.shl(builder.and_(bits, integer(0x8000)), integer(16))
+    return builder.bitcast(builder.or_(builder.or_(scaled, non_finite), sign), single)
 
 
 @intrinsic
 def widen(_: Any, element: Any) -> Any:
     """Read a uint16 as the bits of a float16, giving float32. Other types pass through."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        # By hand, since LLVM's own conversion needs a runtime library on some processors.
-        bits, single = builder.zext(args[0], _INT), ir.FloatType()
-        magnitude = builder.shl(builder.and_(bits, _INT(0x7FFF)), _INT(13))
-        # Scaling by 2^112 moves the exponent's bias, and normalises subnormals on the way.
-        scaled = builder.bitcast(builder.fmul(builder.bitcast(magnitude, single), single(2.0**112)), _INT)
-        non_finite = builder.select(builder.icmp_signed(">=", magnitude, _INT(0x7C00 << 13)), _INT(0xFF << 23), _INT(0))
-        sign = builder.shl(builder.and_(bits, _INT(0x8000)), _INT(16))
-        return builder.bitcast(builder.or_(builder.or_(scaled, non_finite), sign), single)
-
     if element == types.uint16:
-        return types.float32(element), emit
+        return types.float32(element), lambda _, builder, __, args: _from_half(builder, args[0])
     return element(element), lambda _, __, ___, args: args[0]
+
+
+@intrinsic
+def add_lanes(_: Any, totals: Any, to: Any, table: Any, start: Any, scale: Any) -> Any:
+    """Add `scale` times LANES widened elements of `table` to `totals`, at flat positions."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        sums, terms = (ir.VectorType(context.get_data_type(array.dtype), LANES) for array in (totals, table))
+        target = _address(context, builder, totals, args[0], args[1], sums)
+        lanes = builder.load(_address(context, builder, table, args[2], args[3], terms), align=1)
+        lanes = _from_half(builder, lanes) if table.dtype == types.uint16 else lanes
+        scales = sums(ir.Undefined)
+        for lane in range(LANES):
+            scales = builder.insert_element(scales, args[4], _INT(lane))
+        add, multiply = (builder.add, builder.mul) if totals.dtype == types.int64 else (builder.fadd, builder.fmul)
+        builder.store(add(builder.load(target, align=1), multiply(scales, lanes)), target, align=1)
+
+    return types.void(totals, types.int64, table, types.int64, totals.dtype), emit

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ops.dtypes import NUMPY, Array
+from ops.intrinsics import prefetch
+from ops.jit import Ids, IdsOut, Longs, kernel
 from ops.slots import IntegerSlots, Slots, StringSlots
 from ops.strings import array_bytes
 
@@ -15,6 +17,7 @@ from ops.strings import array_bytes
 _GROWTH = 1.3
 _HEADROOM = 1.05
 _MIN_CAPACITY = 8
+_AHEAD = 48
 
 
 class Change(NamedTuple):
@@ -178,8 +181,18 @@ class KeyTable:
     def _take(self, column: int, positions: Array, absent: int | str) -> Array:
         """Read a column by position, with `absent` where the position is -1."""
         stored = self._columns[column]
-        if not self.size:
-            return np.full(len(positions), absent, stored.dtype)
-        values = stored.take(positions, mode="clip")
-        np.putmask(values, positions < 0, absent)
+        values = np.empty(len(positions), stored.dtype)
+        if isinstance(absent, str):
+            values.fill(absent)
+            present = (positions >= 0).nonzero()[0]
+            values[present] = stored[positions[present]]
+        else:
+            _gather(stored, positions, absent, values)
         return values
+
+
+@kernel
+def _gather(stored: Ids, positions: Longs, absent: int, values: IdsOut) -> None:
+    for i in range(len(positions)):
+        prefetch(stored, positions[min(i + _AHEAD, len(positions) - 1)])
+        values[i] = stored[np.uint64(positions[i])] if positions[i] >= 0 else absent

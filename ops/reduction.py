@@ -6,12 +6,10 @@ from typing import Annotated
 import numpy as np
 
 from ops.dtypes import Array
-from ops.intrinsics import prefetch, widen
+from ops.intrinsics import LANES, add_lanes, prefetch, widen
 from ops.jit import Buffer, Longs, kernel
 
 _AHEAD = 12
-_LINE_BYTES = 64
-_PREFETCHED_BYTES = 512
 _BLOCK_ELEMENTS = 1 << 18
 
 # numba has no float16, so such a table arrives as its bits.
@@ -54,9 +52,8 @@ def _reduce(
 ) -> None:
     """Fold items `first` to `first + count` into the totals of their segments."""
     width = table.shape[1]
-    line = _LINE_BYTES // table.itemsize
-    # One line more than the row's size, since rows need not start on a line.
-    reach = min(width, _PREFETCHED_BYTES // table.itemsize) + line - 1
+    in_lanes = width - width % LANES
+    one = totals.dtype.type(1)
     low, high = 0, len(totals)
     while low < high:
         middle = (low + high) // 2
@@ -67,17 +64,16 @@ def _reduce(
             break
         for item in range(max(start, 0), min(stop, count)):
             row = np.uint64(picks[item] if len(picks) else item)
-            if item + _AHEAD < len(picks):
-                for column in range(0, reach, line):
-                    prefetch(table, picks[item + _AHEAD] * width + column)
             if maximum:
                 for column in range(width):
                     value, best = widen(table[row, column]), totals[segment, column]
                     totals[segment, column] = value if (item == start) | (value > best) | (value != value) else best
-            elif len(scales):
-                scale = scales[item]
-                for column in range(width):
-                    totals[segment, column] += scale * widen(table[row, column])
-            else:
-                for column in range(width):
-                    totals[segment, column] += widen(table[row, column])
+                continue
+            scale = scales[np.uint64(item)] if len(scales) else one
+            coming = (picks[np.uint64(min(item + _AHEAD, count - 1))] if len(picks) else item + _AHEAD) * width
+            for column in range(0, in_lanes, LANES):
+                prefetch(table, coming + column)
+                add_lanes(totals, np.int64(segment) * width + column, table, np.int64(row) * width + column, scale)
+            prefetch(table, coming + width - 1)
+            for column in range(np.uint64(in_lanes), np.uint64(width)):
+                totals[segment, column] += scale * widen(table[row, column])

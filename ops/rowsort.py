@@ -51,7 +51,7 @@ _COMPARATORS, _NETWORK_STARTS = _networks()
 
 def sort_unique_rows(values: Array, offsets: Array) -> tuple[Array, Array]:
     """Work in place on `values`; give the new lengths and the part of `values` that is left."""
-    lanes, waiting = np.empty(_WIDEST * LANES, values.dtype), np.zeros((_GROUPS, 1 + LANES), np.int64)
+    lanes, waiting = np.empty((_WIDEST + 2) * LANES, values.dtype), np.zeros((_GROUPS, 1 + LANES), np.int64)
     padding = BOUNDS[NAME_OF[values.dtype]][1]
     if _sort_short_rows(values, offsets, _COMPARATORS, _NETWORK_STARTS, padding, lanes, waiting):
         long_rows = np.flatnonzero(np.diff(offsets) > _WIDEST)
@@ -73,6 +73,8 @@ def _sort_short_rows(
 ) -> int:
     """Count the rows that are too long."""
     counts = waiting[:, LANES]
+    # Start on a cache line, so that no vector straddles two.
+    lanes = lanes[(64 - np.int64(lanes.ctypes.data) % 64) // lanes.itemsize :]
     rows = len(offsets) - 1
     too_long = 0
     # One turn for each row, then one for each group that is left partly filled.

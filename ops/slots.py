@@ -1,6 +1,6 @@
 """From a key to its position in a dense array of keys, for integers and for strings."""
 
-from itertools import repeat
+import secrets
 from typing import Annotated, Any, Protocol
 
 import numpy as np
@@ -9,13 +9,11 @@ from ops.dtypes import Array
 from ops.hashing import SEED, mix
 from ops.intrinsics import multiply_high, prefetch
 from ops.jit import Buffer, Ids, IdsOut, Longs, LongsOut, helper, kernel
-from ops.strings import in_batches
+from ops.strings import batch_spans, in_batches
 
 SLOTS_PER_KEY = 2
 _BLOCK = 128
 _AHEAD = 16
-# A dict's entry and index at their usual load, and the int that it points to.
-_DICT_BYTES_PER_KEY = 80
 
 Words = Annotated[Array, Buffer(("uint32",), writable=True)]
 
@@ -78,38 +76,69 @@ class IntegerSlots:
 
 
 class StringSlots:
+    """Strings stand in an integer table by their hashes, and each match is then confirmed."""
+
     def __init__(self) -> None:
-        self._positions: dict[str, int] = {}
+        self._codes = np.empty(0, np.int64)
+        self._inner = IntegerSlots()
+        # Strings whose hash another string had first, with the codes that they use instead.
+        self._collided: dict[str, int] = {}
 
     @property
     def nbytes(self) -> int:
-        return len(self._positions) * _DICT_BYTES_PER_KEY
+        return self._codes.nbytes + self._inner.nbytes
+
+    def _codes_of(self, keys: Array) -> Array:
+        codes = np.empty(len(keys), np.int64)
+        for span, batch in in_batches(keys):
+            hashes = map(self._collided.get, batch, map(hash, batch)) if self._collided else map(hash, batch)
+            codes[span] = np.fromiter(hashes, np.int64, len(batch))
+        return codes
 
     def resize(self, stored: Array, size: int) -> None:
-        """A dict sizes itself."""
+        codes, self._codes = self._codes, np.empty(len(stored), np.int64)
+        self._codes[:size] = codes[:size]
+        self._inner.resize(self._codes, size)
 
     def find(self, stored: Array, keys: Array) -> Array:
-        positions = np.empty(len(keys), np.int64)
-        for span, batch in in_batches(keys):
-            positions[span] = np.fromiter(map(self._positions.get, batch, repeat(-1)), np.int64, len(batch))
+        positions = self._inner.find(self._codes, self._codes_of(keys))
+        positions[_mismatches(stored, positions, keys)] = -1
         return positions
 
     def insert(self, stored: Array, size: int, keys: Array) -> tuple[Array, int]:
-        known = self._positions
-        positions = np.empty(len(keys), np.int64)
-        for span, batch in in_batches(keys):
-            positions[span] = [known.setdefault(key, len(known)) for key in batch]
-            # Backwards, so that of equal strings the array keeps the object that the dict has.
-            stored[positions[span][::-1]] = keys[span][::-1]
-        return positions, len(known)
+        while True:
+            positions, grown = self._inner.insert(self._codes, size, self._codes_of(keys))
+            new = keys if grown - size == len(keys) else keys[first_sightings(positions) & (positions >= size)]
+            for span in batch_spans(len(new)):
+                stored[size:grown][span] = new[span]
+            collided = keys[_mismatches(stored, positions, keys)] if new is not keys else ()
+            if not len(collided):
+                return positions, grown
+            self._inner.forget(self._codes, size, grown)
+            self._collided |= {key: secrets.randbits(63) for key in collided}
 
     def swap(self, stored: Array, first: Array, second: Array) -> None:
-        self._positions.update(zip(stored[first].tolist(), second.tolist(), strict=True))
-        self._positions.update(zip(stored[second].tolist(), first.tolist(), strict=True))
+        self._inner.swap(self._codes, first, second)
+        self._codes[first], self._codes[second] = self._codes[second], self._codes[first]
 
     def forget(self, stored: Array, start: int, stop: int) -> None:
-        for key in stored[start:stop].tolist():
-            del self._positions[key]
+        self._inner.forget(self._codes, start, stop)
+
+
+def first_sightings(positions: Array) -> Array:
+    """Mark the keys that were new when inserted: each got a position above all before it."""
+    first = np.ones(len(positions), bool)
+    first[1:] = positions[1:] > np.maximum.accumulate(positions)[:-1]
+    return first
+
+
+def _mismatches(stored: Array, positions: Array, keys: Array) -> Array:
+    """Mark the keys whose position holds some other string."""
+    other = positions >= 0
+    if len(stored):
+        for span in batch_spans(len(keys)):
+            other[span] &= stored.take(positions[span]) != keys[span]
+    return other
 
 
 @helper

@@ -9,11 +9,13 @@ STRING_OVERHEAD = 64
 _BATCH = 8192
 
 
+def batch_spans(count: int) -> Iterator[slice]:
+    """Work on strings goes in batches, so that other threads get the GIL between them."""
+    return (slice(start, start + _BATCH) for start in range(0, count, _BATCH))
+
+
 def in_batches(strings: Array) -> Iterator[tuple[slice, list[str]]]:
-    """Cut a flat array into lists, so that other threads get the GIL between them."""
-    for start in range(0, len(strings), _BATCH):
-        span = slice(start, start + _BATCH)
-        yield span, strings[span].tolist()
+    return ((span, strings[span].tolist()) for span in batch_spans(len(strings)))
 
 
 def count_characters(strings: Array) -> int:

@@ -7,15 +7,9 @@ import numpy as np
 from ops.dtypes import INT32_MAX, NAME_OF, Array
 from ops.errors import Invalid, quote
 from ops.keytable import KeyTable
+from ops.slots import first_sightings
 
 OnDuplicate = Literal["first", "last", "error"]
-
-
-def _first_sightings(positions: Array) -> Array:
-    """Mark the keys that were new when appended: each got a position above all before it."""
-    first = np.ones(len(positions), bool)
-    first[1:] = positions[1:] > np.maximum.accumulate(positions)[:-1]
-    return first
 
 
 def _repeated(keys: Array, position: int, field: str, rule: str = "Keys must not repeat") -> Invalid:
@@ -67,16 +61,16 @@ class Map(KeyTable):
         elif on_duplicate == "last":
             added[positions - before] = values
         elif on_duplicate == "first":
-            added[:] = values[_first_sightings(positions)]
+            added[:] = values[first_sightings(positions)]
         else:
-            raise _repeated(keys, int(_first_sightings(positions).argmin()), field)
+            raise _repeated(keys, int(first_sightings(positions).argmin()), field)
         self._record_rows("upsert", before)
 
     def erase(self, keys: Array) -> int:
         positions = self.find(keys)
         positions = np.sort(positions[positions >= 0])
         if len(positions):
-            positions = positions[_first_sightings(positions)]
+            positions = positions[first_sightings(positions)]
             self._record("erase", self._columns[0][positions])
             self._remove(positions)
         return len(positions)
@@ -109,7 +103,7 @@ class Index(KeyTable):
 
     def keys_of(self, ids: Array) -> tuple[Array, Array]:
         found = (ids > 0) & (ids <= self.size)
-        return self._take(0, np.where(found, ids, 0) - 1, "" if self.key_dtype == "string" else 0), found
+        return self._take(0, np.multiply(ids, found, dtype=np.int64) - 1, "" if self.key_dtype == "string" else 0), found
 
     def extend(self, absent_keys: Array) -> Array:
         before = self.size
@@ -124,7 +118,7 @@ class Index(KeyTable):
         self.clear()
         positions = self.extend(keys)
         if self.size < len(keys):
-            raise _repeated(keys, int(_first_sightings(positions).argmin()), field)
+            raise _repeated(keys, int(first_sightings(positions).argmin()), field)
 
     def clear(self) -> None:
         self._record("clear")

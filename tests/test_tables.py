@@ -50,6 +50,19 @@ def test_map_history(dtype, seed):
         assert (values.tolist(), found.tolist()) == ([model.get(k, 0) for k in pool], [k in model for k in pool])
 
 
+def test_strings_with_one_hash_stay_apart():
+    # CPython hashes a string's bytes in memory, which are the same for these two.
+    narrow, wide = "\0\1", "\u0100"
+    assert hash(narrow) == hash(wide)
+    index = Index("string")
+    assert index.ids(tensor(["a", narrow], "string")).tolist() == [1, 2]
+    assert index.find(tensor([wide], "string")).tolist() == [-1]
+    assert index.ids(tensor([wide, "b", narrow, wide], "string")).tolist() == [3, 4, 2, 3]
+    table = Map.of(tensor([narrow, wide, "c"], "string"), np.array([1, 2, 3]))
+    assert table.erase(tensor([narrow], "string")) == 1
+    assert table.lookup(tensor([narrow, wide, "c"], "string"), 0)[0].tolist() == [0, 2, 3]
+
+
 def test_a_refused_update_is_undone_whole():
     table = Map.of(np.array([1, 2]), np.array([10, 20]))
     table.begin()

@@ -11,6 +11,7 @@ import xxhash
 from app.store import layout
 from app.store.backend import Backend, prefix_range
 from app.store.layout import Column, Garbage, Head, Record
+from ops.alignment import aligned_bytes
 from ops.dtypes import NAME_OF, NUMPY, Array
 from ops.errors import Invalid
 from ops.keytable import Change
@@ -151,7 +152,7 @@ def _read_changes(backend: Backend, space: str, head: Head, key: str, record: Re
     if record.upload:
         # No larger than need be, since a tensor keeps it for as long as it is cached.
         size = sum(sum(column.part_sizes) + _ALIGNMENT for _, columns in record.changes for column in columns)
-        data, filled = np.empty(min(size, len(record.chunk_checksums) * CHUNK_BYTES), np.uint8), 0
+        data, filled = aligned_bytes(min(size, len(record.chunk_checksums) * CHUNK_BYTES)), 0
         for _, chunk in read_chunks(backend, space, key, record):
             data[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
             filled += len(chunk)

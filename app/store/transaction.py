@@ -13,6 +13,7 @@ from app.store.cache import memory_bytes
 from app.store.layout import QUEUE, SESSION, Head, Session
 from app.store.records import Conflict, Upload
 from app.store.view import Access, View
+from ops.alignment import aligned_copy
 from ops.errors import TooLarge
 from ops.keytable import Change
 from ops.strings import array_bytes
@@ -75,9 +76,9 @@ class Transaction(View):
         if not isinstance(value, np.ndarray):
             in_use = [*self._new_values.values(), *(entry.value for entry in self._entries.values())]
             value = value.copy() if value.sealed or any(value is other for other in in_use) else value
-        elif value.base is not None:
-            # A view would keep all of a request's body alive, beyond the cache's count.
-            value = value.copy()
+        else:
+            # A view would also keep all of a request's body alive, beyond the cache's count.
+            value = aligned_copy(value)
         head = self._head_of(value, layout.new_id(), 0)
         self._stage_record(head, None, records.snapshot_of(value))
         self._new_values[key] = value

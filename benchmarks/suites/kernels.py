@@ -17,6 +17,7 @@ from benchmarks.inprocess import run_operator
 from benchmarks.results import OURS, Figure, Score, figures_of, speedup, times
 from benchmarks.suites import blob_protos, kernel_limits
 from benchmarks.workloads import Work
+from ops.alignment import aligned_copy
 from ops.dtypes import Array
 from ops.tables import Index, Map
 
@@ -156,7 +157,8 @@ class Kernels:
         packed = workloads.padded(workloads.split(lengths, ids), width)
         pack = Work({"lengths": lengths, "data": ids}, [packed])
         self.operator("PackSegments, int64 ids", 1, count, lambda _: pack, copied_bytes=packed.nbytes)
-        table = cache(lambda: np.random.default_rng(0).random((rows, 64), np.float32))
+        # Aligned, as the store keeps a tensor.
+        table = cache(lambda: aligned_copy(np.random.default_rng(0).random((rows, 64), np.float32)))
 
         def resident() -> dict[str, Any]:
             if self.bench.peers:

@@ -145,21 +145,29 @@ def index_hash(
 
 @kernel
 def _hash_ids(ids: Ids, seed: int, modulo: int, hashed: IdsOut) -> None:
-    # The first loop vectorises. Storing its result wraps it to the width of the ids.
-    for i in range(len(ids)):
-        state = np.uint64(seed) * np.uint64(0xDEADBEEF)
-        for byte in range(ids.itemsize):
-            state = state * np.uint64(65537) + np.uint64(np.int64(np.int8(ids[i] >> (8 * byte))))
-        hashed[i] = state
-    # A multiplication by the reciprocal stands for the division, and falls short by at most one.
     divisor = np.uint64(modulo)
     reciprocal = np.uint64(0xFFFFFFFFFFFFFFFF) // divisor
-    for i in range(len(ids)):
-        sign = np.int64(hashed[i]) >> 63
-        magnitude = np.uint64(hashed[i] ^ sign)
-        remainder = magnitude - multiply_high(magnitude, reciprocal) * divisor
-        remainder = min(remainder, remainder - divisor)
-        hashed[i] = (np.int64(remainder) ^ sign) + (modulo & sign)
+    # A signed byte is the unsigned one with its top bit flipped, less 128. All the 128s go into `base`.
+    base = np.uint64(seed) * np.uint64(0xDEADBEEF)
+    for _ in range(ids.itemsize):
+        base = base * np.uint64(65537) - np.uint64(128)
+    # A narrow id is hashed as a wide one that starts with zero bytes.
+    unused_bits = np.uint64(64 - 8 * ids.itemsize)
+    for start in range(0, len(ids), _BLOCK):
+        block = range(np.uint64(start), np.uint64(min(start + _BLOCK, len(ids))))
+        # This loop vectorises. Storing its result wraps it to the width of the ids.
+        for i in block:
+            flipped, state = (np.uint64(ids[i]) ^ np.uint64(0x8080808080808080)) << unused_bits, np.uint64(0)
+            for byte in range(8):
+                state = state * np.uint64(65537) + ((flipped >> np.uint64(8 * byte)) & np.uint64(0xFF))
+            hashed[i] = base + state
+        # A multiplication by the reciprocal stands for the division, and falls short by at most one.
+        for i in block:
+            sign = np.int64(hashed[i]) >> 63
+            magnitude = np.uint64(hashed[i] ^ sign)
+            remainder = magnitude - multiply_high(magnitude, reciprocal) * divisor
+            remainder = min(remainder, remainder - divisor)
+            hashed[i] = (np.int64(remainder) ^ sign) + (modulo & sign)
 
 
 @op(

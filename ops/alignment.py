@@ -1,0 +1,20 @@
+"""Arrays that start on a cache line. A table row of 256 bytes then takes four lines, not five."""
+
+import numpy as np
+
+from ops.dtypes import Array
+
+_LINE_BYTES = 64
+
+
+def aligned_bytes(size: int) -> Array:
+    spare = np.empty(size + _LINE_BYTES, np.uint8)
+    return spare[-spare.ctypes.data % _LINE_BYTES :][:size]
+
+
+def aligned_copy(array: Array) -> Array:
+    if array.dtype.hasobject:
+        return array.copy()
+    copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy

@@ -1,7 +1,7 @@
 """A call from start to end: its stored blobs, its steps and what it saves, as one transaction."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
@@ -35,7 +35,7 @@ class Caller(engine.Meter, Protocol):
         """Claim what the value's encoding will take, while the request can still be refused."""
 
 
-class Call(NamedTuple):
+class Call(msgspec.Struct, frozen=True):
     # A plan, or the name of a stored pipeline.
     plan: Plan | str
     inputs: dict[str, Any]
@@ -192,7 +192,7 @@ class Runner:
     def _compute(
         self, plan: Plan, call: Call, values: dict[Key, Any], caller: Caller, transaction: Transaction | None
     ) -> dict[str, Any]:
-        engine.run(plan, values, call.args, self._limits.values, caller)
+        engine.run(plan, values, call.args, self._limits.results, caller)
         outputs: dict[str, Any] = {}
         for name in call.tensors_wanted or plan.outputs:
             if name not in plan.outputs:

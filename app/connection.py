@@ -38,6 +38,7 @@ class Exchange:
     """One request, and the ASGI calls that read and answer it. Every reply of ours has a Content-Length."""
 
     received = drained = answered = invited = False
+    head = b""
 
     def __init__(self, connection: "Connection", scope: Scope, keep_alive: bool) -> None:
         self.connection, self.scope, self.keep_alive = connection, scope, keep_alive
@@ -62,19 +63,22 @@ class Exchange:
 
     async def send(self, message: Message) -> None:
         connection = self.connection
-        if connection.congested:
-            await connection.congested
         if "status" in message:
             headers = message["headers"]
             # A client that was never invited to send its body may or may not send it.
             if _CLOSE in headers or connection.retiring or (not self.received and self._awaits_invitation()):
                 self.keep_alive = False
-            data = connection.head(message["status"], headers if self.keep_alive else dict.fromkeys([*headers, _CLOSE]))
-        else:
-            self.answered = not message.get("more_body")
-            data = b"" if self.scope["method"] == "HEAD" else message.get("body", b"")
+            # Held back, to go out in one packet with the body.
+            self.head = connection.head(
+                message["status"], headers if self.keep_alive else dict.fromkeys([*headers, _CLOSE])
+            )
+            return
+        if connection.congested:
+            await connection.congested
+        self.answered = not message.get("more_body")
         if not connection.transport.is_closing():
-            connection.transport.write(data)
+            connection.transport.writelines((self.head, b"" if self.scope["method"] == "HEAD" else message["body"]))
+        self.head = b""
 
 
 class Connection(asyncio.Protocol):
@@ -166,12 +170,13 @@ class Connection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         parser, url = self._parser, httptools.parse_url(self._url)
+        path = url.path.decode()
         scope = {
             "type": "http",
             "asgi": _ASGI,
             "http_version": (version := parser.get_http_version()),
             "method": (method := parser.get_method().decode()),
-            "path": unquote(url.path.decode()),
+            "path": unquote(path) if "%" in path else path,
             "raw_path": url.path,
             "query_string": url.query or b"",
             "headers": self._headers,

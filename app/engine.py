@@ -43,7 +43,7 @@ def conform(operand: Any, declared: Spec, field: str) -> Any:
     if isinstance(operand, Untyped):
         operand = operand.declared_as(declared.dtype)
     found = spec_of(operand)
-    if found._replace(shape=()) != declared._replace(shape=()):
+    if found.with_shape(()) != declared.with_shape(()):
         detail = f"The input is declared as {_describe(declared)}; got {_describe(found)} (see Cast)."
         raise Invalid(detail, field, code="dtype_mismatch")
     if len(found.shape) != len(declared.shape) or any(
@@ -70,7 +70,9 @@ def run(plan: Plan, values: dict[Key, Any], args: Mapping[str, Any], limits: Sha
         for key in step.last_uses:
             values.pop(key, None)
         if before <= _LOOK_AHEAD_BYTES < made:
-            _check_total(made + infer(plan.steps[number + 1 :], dict(values), limits=limits), limits)
+            foreseen = made + infer(plan.steps[number + 1 :], dict(values), limits=limits)
+            if foreseen > limits.max_bytes:
+                raise _too_much(foreseen, limits)
 
 
 def _run_step(
@@ -78,45 +80,46 @@ def _run_step(
 ) -> int:
     binding = step.binding
     operands = {name: values[key] for name, key in step.sources.items()}
-    specs = binding.settle(operands)
-    promised = binding.infer(specs, args)
-    reads, scratch = binding.work(specs)
+    promised = binding.infer(binding.settle(operands), args)
+    reads, scratch = binding.work(operands)
     meter.work(reads)
     parameters = binding.check_data(operands)
-    if binding.operator.extent:
-        extent = int(binding.operator.extent(*parameters, **args))
-        promised = tuple(
-            spec and spec._replace(shape=tuple(extent if n is None else n for n in spec.shape)) for spec in promised
-        )
-    size, open_ended = 0, False
+    size = unforeseen = 0
+    extent = int(binding.operator.extent(*parameters, **args)) if binding.operator.extent else None
     for spec in promised:
-        if spec:
+        if spec is None:
+            continue
+        if None not in spec.shape:
             size += limits.check(spec, None)
-            open_ended |= None in spec.shape
-    _check_total(made + size, limits)
+        elif extent is not None:
+            size += limits.check(spec.with_shape(tuple(extent if n is None else n for n in spec.shape)), None)
+        else:
+            # A result whose size only the kernel can tell is at most about that of the inputs.
+            unforeseen = reads
+    if made + size > limits.max_bytes:
+        raise _too_much(made + size, limits)
     meter.work(size)
-    # A result whose size only the kernel can tell is at most about that of the inputs.
-    claimed = size + reads if open_ended else size
-    meter.reserve(claimed + scratch)
+    meter.reserve(size + unforeseen + scratch)
     actual = 0
-    for name, result in zip(step.targets, binding.compute(parameters, args), strict=True):
+    for target, result in zip(step.targets, binding.compute(parameters, args), strict=True):
         if result is not None:
-            actual += _size_of(result)
-            if name:
-                values[name] = result
-    if actual > size:
-        _check_total(made + actual, limits)
+            actual += result.nbytes if type(result) is np.ndarray and not result.dtype.hasobject else _size_of(result)
+            if target:
+                values[target] = result
+    if actual <= size:
+        return made + size
+    if made + actual > limits.max_bytes:
+        raise _too_much(made + actual, limits)
+    if actual > size + unforeseen:
         meter.work(actual - size)
-        meter.reserve(max(actual - claimed, 0))
-    return made + max(size, actual)
+        meter.reserve(actual - size - unforeseen)
+    return made + actual
 
 
 def _size_of(result: Any) -> int:
-    if type(result) is not np.ndarray:
-        return int(result.content_bytes)
-    return result.nbytes + count_characters(result) if result.dtype.hasobject else result.nbytes
+    """Of a table, or of strings."""
+    return result.nbytes + count_characters(result) if type(result) is np.ndarray else int(result.content_bytes)
 
 
-def _check_total(size: int, limits: ShapeLimits) -> None:
-    if size > limits.max_bytes:
-        raise TooLarge(f"One request may make {limits.max_bytes} bytes of values (--max-value-bytes); got {size}.")
+def _too_much(size: int, limits: ShapeLimits) -> TooLarge:
+    return TooLarge(f"One request may make {limits.max_bytes} bytes of values (--max-value-bytes); got {size}.")

@@ -111,8 +111,8 @@ def _as_refusal(error: Exception, operation: str) -> Refusal:
 
 
 async def _answer(send: Send, request: Request, reply: Reply, request_id: bytes, received: float) -> None:
-    status, pieces, media_type, own_headers = reply
-    headers = [(b"x-request-id", request_id), *own_headers]
+    status, pieces, media_type = reply.status, reply.pieces, reply.media_type
+    headers = [(b"x-request-id", request_id), *reply.headers]
     size = len(pieces[0]) if len(pieces) == 1 else sum(map(len, pieces))
     if status not in (204, 304):
         headers.append((b"content-length", b"%d" % size))

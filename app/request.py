@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from msgspec import Struct
 
 from app.errors import WouldBlock
 from app.service import Service
@@ -33,7 +34,7 @@ FREE_BYTES = 1 << 17
 _UNREAD = object()
 
 
-class Reply(NamedTuple):
+class Reply(Struct, frozen=True):
     status: int = 200
     pieces: Sequence[Body] = ()
     media_type: bytes | None = None

@@ -74,7 +74,11 @@ class Settings(BaseModel):
     @property
     def limits(self) -> Limits:
         return Limits(
-            ShapeLimits(self.max_rank, int(self.max_value_bytes)), self.max_nesting, self.max_steps, self.max_inputs
+            ShapeLimits(self.max_rank, int(self.largest_value_bytes)),
+            ShapeLimits(self.max_rank, int(self.max_value_bytes)),
+            self.max_nesting,
+            self.max_steps,
+            self.max_inputs,
         )
 
     @property

@@ -29,7 +29,7 @@ class Unmetered:
 def run_plan(plan: Plan, inputs: Mapping[Any, Any], args: Mapping[str, Any]) -> tuple[float, list[Any]]:
     """Give the seconds taken, checks included, and the outputs."""
     values: dict[Key, Any] = dict(inputs)
-    seconds, _ = timed(engine.run, plan, values, args, LIMITS.values, Unmetered())
+    seconds, _ = timed(engine.run, plan, values, args, LIMITS.results, Unmetered())
     return seconds, [values[name] for name in plan.outputs if name in values]
 
 

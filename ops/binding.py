@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ops.declaration import Input
-from ops.dtypes import IDS
+from ops.dtypes import IDS, NAME_OF
 from ops.errors import Invalid, listing, quote, show_shape, unknown_name
 from ops.operator import Operator
 from ops.segments import check_positions, checked_total
 from ops.strings import STRING_OVERHEAD
+from ops.tables import Index, Map
 from ops.values import Operand, Rows, Spec, Untyped, Value, spec_of
 
 # Untyped inputs that must agree take the last of their dtypes in this order.
@@ -44,7 +45,9 @@ class Binding:
         }
         self._lengths_of = {cut: lengths for lengths, cuts in self.cuts.items() for cut in cuts}
         self._picking = [slot for slot in self.slots if slot.declared.picks]
-        self._read_whole = [(at, slot.declared) for at, slot in enumerate(self.slots) if not slot.declared.sampled]
+        self._read_whole = [slot for slot in self.slots if not slot.declared.sampled]
+        self._names = [slot.name for slot in self.slots]
+        self._accepted: tuple[object, ...] | None = None
         self._check_names(names)
         # Inputs that only rows can stand for, since their lengths are left out.
         self.need_rows = [cuts[0] for lengths, cuts in self.cuts.items() if lengths not in names]
@@ -72,6 +75,26 @@ class Binding:
 
     def settle(self, operands: dict[str, Any]) -> list[Spec | None]:
         """Split rows and type untyped data, in place; check each input, and give its Spec."""
+        specs: list[Spec | None] = []
+        types: tuple[object, ...] = ()
+        for name in self._names:
+            operand = operands.get(name)
+            if type(operand) is np.ndarray:
+                spec = Spec(NAME_OF[operand.dtype], operand.shape)
+                types += (spec.dtype, operand.ndim)
+            elif isinstance(operand, (Map, Index)):
+                spec = spec_of(operand)
+                types += (spec.dtype, spec.kind, spec.value_dtype)
+            else:
+                return self._settle(operands)
+            specs.append(spec)
+        # With nothing left to split or convert, the verdict depends only on kinds, dtypes and ranks.
+        if types != self._accepted:
+            self._settle(operands)
+            self._accepted = types
+        return specs
+
+    def _settle(self, operands: dict[str, Any]) -> list[Spec | None]:
         if self.cuts:
             self._split_rows(operands)
         agreed: dict[str, tuple[str, str]] = {}
@@ -145,20 +168,24 @@ class Binding:
         """Give each output's Spec, or None where it is not made or an input is unknown."""
         if None in specs:
             return (None,) * len(self.operator.outputs)
-        inferred = self.operator.rule(*self._positional(specs), **args)
+        inferred = self.operator.rule(*(self._grouped(specs) if self.operator.repeats else specs), **args)
         return (inferred,) if isinstance(inferred, Spec) else inferred
 
-    def work(self, specs: list[Any]) -> tuple[int, int]:
+    def work(self, operands: Mapping[str, Any]) -> tuple[int, int]:
         """Estimate the bytes that the kernel reads, and those of its scratch space."""
         reads = scratch = 0
-        for position, declared in self._read_whole:
-            spec = specs[position]
-            reads += spec.size * STRING_OVERHEAD if spec.dtype == "string" else spec.weight
+        for name, declared, _ in self._read_whole:
+            operand = operands[name]
+            if type(operand) is not np.ndarray:
+                reads += operand.content_bytes
+                continue
+            reads += (
+                operand.size * STRING_OVERHEAD if operand.dtype.hasobject else operand.nbytes or spec_of(operand).weight
+            )
             if declared.widened:
-                scratch += _SCRATCH_BYTES * spec.size
+                scratch += _SCRATCH_BYTES * operand.size
             if declared.picks:
-                table = specs[list(self.operator.inputs).index(declared.picks)]
-                reads += spec.size * table.weight // (table.shape[0] or 1)
+                reads += operand.size * operands[declared.picks][:1].nbytes
         return reads, scratch
 
     def check_data(self, operands: Mapping[str, Any]) -> list[Any]:
@@ -171,7 +198,8 @@ class Binding:
                     raise Invalid(detail, f"inputs.{lengths}", code="shape_mismatch")
         for name, declared, field in self._picking:
             check_positions(operands[name], len(operands[str(declared.picks)]), field)
-        return self._positional([operands[slot.name] for slot in self.slots])
+        parameters = list(map(operands.__getitem__, self._names))
+        return self._grouped(parameters) if self.operator.repeats else parameters
 
     def compute(self, parameters: list[Any], args: Mapping[str, Any]) -> tuple[Value | None, ...]:
         results = self.operator.kernel(*parameters, **args)
@@ -179,9 +207,7 @@ class Binding:
             return results
         return () if results is None else (results,)
 
-    def _positional(self, items: list[Any]) -> list[Any]:
-        if not self.operator.repeats:
-            return items
+    def _grouped(self, items: list[Any]) -> list[Any]:
         width = len(self.operator.inputs)
         return [items[first::width] for first in range(width)]
 
@@ -223,7 +249,8 @@ def _checked_spec(slot: Slot, operand: Operand, agreed: dict[str, tuple[str, str
     name, declared, field = slot
     if operand is None or isinstance(operand, Rows):
         raise _wrong_kind(slot, "rows")
-    dtype, shape, kind, value_dtype = spec = spec_of(operand)  # type: ignore[arg-type]
+    spec = spec_of(operand)  # type: ignore[arg-type]
+    dtype, shape, kind, value_dtype = spec.dtype, spec.shape, spec.kind, spec.value_dtype
     if kind not in declared.kinds:
         raise _wrong_kind(slot, kind)
     if dtype not in declared.dtypes:

@@ -95,13 +95,16 @@ def _from_half(builder: Any, half: Any) -> Any:
     By hand, since LLVM's own conversion needs a runtime library on some processors.
     """
     integer, single = (
-        ir.VectorType(element, LANES) if isinstance(half.type, ir.VectorType) else element for element in (_INT, ir.FloatType())
+        ir.VectorType(element, LANES) if isinstance(half.type, ir.VectorType) else element
+        for element in (_INT, ir.FloatType())
     )
     bits = builder.zext(half, integer)
     magnitude = builder.shl(builder.and_(bits, integer(0x7FFF)), integer(13))
     # Scaling by 2^112 moves the exponent's bias, and normalises subnormals on the way.
     scaled = builder.bitcast(builder.fmul(builder.bitcast(magnitude, single), single(2.0**112)), integer)
-    non_finite = builder.select(builder.icmp_signed(">=", magnitude, integer(0x7C00 << 13)), integer(0xFF << 23), integer(0))
+    non_finite = builder.select(
+        builder.icmp_signed(">=", magnitude, integer(0x7C00 << 13)), integer(0xFF << 23), integer(0)
+    )
     sign = builder.shl(builder.and_(bits, integer(0x8000)), integer(16))
     return builder.bitcast(builder.or_(builder.or_(scaled, non_finite), sign), single)
 

@@ -103,7 +103,9 @@ class Index(KeyTable):
 
     def keys_of(self, ids: Array) -> tuple[Array, Array]:
         found = (ids > 0) & (ids <= self.size)
-        return self._take(0, np.multiply(ids, found, dtype=np.int64) - 1, "" if self.key_dtype == "string" else 0), found
+        return self._take(
+            0, np.multiply(ids, found, dtype=np.int64) - 1, "" if self.key_dtype == "string" else 0
+        ), found
 
     def extend(self, absent_keys: Array) -> Array:
         before = self.size

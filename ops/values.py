@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from ops.dtypes import NAME_OF, NUMPY, Array
 from ops.errors import Invalid, TooLarge, show_shape
@@ -17,13 +18,16 @@ Value = Array | Map | Index
 _ITEM_BYTES = {name: dtype.itemsize for name, dtype in NUMPY.items()}
 
 
-class Spec(NamedTuple):
+class Spec(Struct, frozen=True, gc=False):
     """A value without its data. A table has its keys' dtype, and the shape (key count,)."""
 
     dtype: str
     shape: Shape
     kind: Kind = "tensor"
     value_dtype: str | None = None
+
+    def with_shape(self, shape: Shape) -> "Spec":
+        return Spec(self.dtype, shape, self.kind, self.value_dtype)
 
     @property
     def size(self) -> int | None:

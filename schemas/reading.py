@@ -18,7 +18,9 @@ class Unreadable(Refusal):
 
 
 class Limits(NamedTuple):
+    # For what a caller sends, and for what operators make.
     values: ShapeLimits
+    results: ShapeLimits
     max_nesting: int
     max_steps: int
     max_inputs: int

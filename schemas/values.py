@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ops.arguments import DTypeName, Integer
-from ops.dtypes import IDS, INT32_MAX, KEYS, NAME_OF, Array, parse_dtype
+from ops.dtypes import IDS, INT32_MAX, KEYS, NAME_OF, NUMPY, Array, parse_dtype
 from ops.errors import Invalid, TooLarge, show_shape
 from ops.tables import Index, Map
 from ops.values import Operand, Rows, ShapeLimits, Spec, Value, common_extent
@@ -43,11 +43,17 @@ def read_operand(written: Any, field: str, limits: ShapeLimits) -> Operand | Blo
         if "keys" in written or "key_dtype" in written:
             return _index(_read_index(written, field), field, limits)
     tensor = _read_tensor(written, field)
-    dtype = parse_dtype(tensor["dtype"], f"{field}.dtype") if "dtype" in tensor else None
+    data, dtype = tensor["data"], tensor.get("dtype")
+    if "dtype" in tensor and not (type(dtype) is str and dtype in NUMPY):
+        dtype = parse_dtype(dtype, f"{field}.dtype")
+    if dtype and type(data) is list and ("shape" not in tensor or tensor["shape"] == [len(data)]):
+        plain = pack_plain(data, set(map(type, data)), dtype)
+        if plain is not None:
+            return plain
     shape = tuple(tensor["shape"]) if "shape" in tensor else None
     if shape is not None:
         limits.check(Spec(dtype or "int64", shape), f"{field}.shape")
-    return read_tensor(tensor["data"], dtype, shape, f"{field}.data", limits)
+    return read_tensor(data, dtype, shape, f"{field}.data", limits)
 
 
 def read_tensor(
@@ -59,10 +65,6 @@ def read_tensor(
         if shape is None:
             limits.check(Spec(str(dtype), array.shape), field)
         return array
-    if dtype and type(data) is list and shape == (len(data),):
-        plain = pack_plain(data, set(map(type, data)), dtype)
-        if plain is not None:
-            return plain
     elements = Elements(data, field)
     if shape is None:
         limits.check(Spec(dtype or "bool", elements.shape), field)

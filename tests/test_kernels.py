@@ -27,8 +27,8 @@ def apply(name, inputs, args=None):
         if spec:
             actual = spec_of(result)
             free = actual.shape if extent is None else [extent] * len(actual.shape)
-            assert actual == spec._replace(
-                shape=tuple(f if n is None else n for n, f in zip(spec.shape, free, strict=True))
+            assert actual == spec.with_shape(
+                tuple(f if n is None else n for n, f in zip(spec.shape, free, strict=True))
             )
             assert isinstance(result, Map) or result.flags.c_contiguous
     return results

@@ -129,7 +129,7 @@ def _operator_signature(request: Request, operator: Operator) -> Signature:
 
     def at_any_size(names: Iterable[str], specs: Iterable[Spec | None]) -> list[TensorMetadata]:
         return [
-            _describe(name, spec and spec._replace(shape=(None,) * len(spec.shape)))
+            _describe(name, spec and spec.with_shape((None,) * len(spec.shape)))
             for name, spec in zip(names, specs, strict=True)
         ]
 

@@ -55,7 +55,7 @@ def known_types(plan: Plan, view: View) -> dict[Key, Any]:
     known: dict[Key, Any] = plan.constants | plan.inputs
     for key, reference in plan.blobs.items():
         head = view.heads.get(BLOBS + reference.name) if any(plan.inputs.values()) else None
-        known[key] = head and head.spec._replace(shape=(None,) * len(head.shape))
+        known[key] = head and head.spec.with_shape((None,) * len(head.shape))
     infer(plan.steps, known)
     return known
 

@@ -24,6 +24,7 @@ from schemas.reading import Unreadable
 
 _LONGEST_HEAD = 64 * 1024
 _LINGER_SECONDS = 5
+_SMALL_REPLY = 4096
 # Reading pauses when this much of a body, or this many pipelined requests, wait for the application.
 _BUFFERED_BYTES, _QUEUED_REQUESTS = 1 << 20, 16
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus}
@@ -53,7 +54,8 @@ class Exchange:
             if connection.transport.is_closing():
                 return {"type": "http.disconnect"}
             if self._awaits_invitation():
-                connection.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                connection.outgoing.append(b"HTTP/1.1 100 Continue\r\n\r\n")
+                connection.flush()
             self.invited = True
             await connection.more_input()
         piece = pieces.popleft() if pieces else b""
@@ -76,8 +78,12 @@ class Exchange:
         if connection.congested:
             await connection.congested
         self.answered = not message.get("more_body")
-        if not connection.transport.is_closing():
-            connection.transport.writelines((self.head, b"" if self.scope["method"] == "HEAD" else message["body"]))
+        connection.outgoing += (self.head, b"" if self.scope["method"] == "HEAD" else message["body"])
+        if self.answered and len(message["body"]) < _SMALL_REPLY:
+            # After the other requests that are ready: system calls between them would cool the processor's caches.
+            connection.loop.call_soon(connection.flush)
+        else:
+            connection.flush()
         self.head = b""
 
 
@@ -86,7 +92,7 @@ class Connection(asyncio.Protocol):
         self._app: Any = config.loaded_app
         self._server = server_state
         self._idle_seconds = config.timeout_keep_alive
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._parser = self._new_parser()
         self._queue: deque[Exchange] = deque()
         self._incoming: Exchange | None = None
@@ -96,6 +102,7 @@ class Connection(asyncio.Protocol):
         self._head_bytes = 0
         self._fault: Refusal | None = None
         self._paused = self._active = False
+        self.outgoing: list[bytes] = []
         self.buffered = 0
         self.retiring = False
         self.congested: asyncio.Future[None] | None = None
@@ -107,8 +114,8 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self._timer = self._loop.call_later(self._idle_seconds, self._close_if_idle)
-        task = self._loop.create_task(self._serve())
+        self._timer = self.loop.call_later(self._idle_seconds, self._close_if_idle)
+        task = self.loop.create_task(self._serve())
         self._server.connections.add(cast(Any, self))
         self._server.tasks.add(task)
         task.add_done_callback(self._server.tasks.discard)
@@ -124,10 +131,10 @@ class Connection(asyncio.Protocol):
         """uvicorn is stopping: finish the request in flight, and no more."""
         self.retiring = True
         if not self._queue:
-            self.transport.close()
+            self._close()
 
     def pause_writing(self) -> None:
-        self.congested = self._loop.create_future()
+        self.congested = self.loop.create_future()
 
     def resume_writing(self) -> None:
         if self.congested and not self.congested.done():
@@ -205,7 +212,7 @@ class Connection(asyncio.Protocol):
             waiter.set_result(None)
 
     def more_input(self) -> asyncio.Future[None]:
-        self._input = waiter = self._loop.create_future()
+        self._input = waiter = self.loop.create_future()
         if self._fault:
             self._refuse(self._fault)
         elif self._paused:
@@ -217,23 +224,33 @@ class Connection(asyncio.Protocol):
         lines = [_STATUS_LINES[status], *map(_header_line, self._server.default_headers), *map(_header_line, headers)]
         return b"\r\n".join(lines) + b"\r\n\r\n"
 
+    def flush(self) -> None:
+        if self.outgoing and not self.transport.is_closing():
+            self.transport.writelines(self.outgoing)
+        self.outgoing = []
+
+    def _close(self) -> None:
+        self.flush()
+        self.transport.close()
+
     def _refuse(self, fault: Refusal) -> None:
         reply = refuse(fault, "")
         body = b"".join(reply.pieces)
         headers = [(b"content-type", reply.media_type), (b"content-length", b"%d" % len(body)), _CLOSE]
-        self.transport.write(self.head(reply.status, headers) + body)
-        self.transport.close()
+        self.outgoing += (self.head(reply.status, headers), body)
+        self._close()
 
     def _close_if_idle(self) -> None:
         if not self._active and self._input:
-            self.transport.close()
+            self._close()
         self._active = False
-        self._timer = self._loop.call_later(self._idle_seconds, self._close_if_idle)
+        self._timer = self.loop.call_later(self._idle_seconds, self._close_if_idle)
 
     async def _linger(self, exchange: Exchange) -> None:
         """Closing on a client that is still sending would reset the connection before it reads our refusal."""
         if exchange.received or self.transport.is_closing():
             return
+        self.flush()
         self.transport.write_eof()
         self.buffered = 0
         with suppress(TimeoutError):
@@ -263,4 +280,4 @@ class Connection(asyncio.Protocol):
             log.exception("A connection failed")
         finally:
             queue.clear()
-            transport.close()
+            self._close()

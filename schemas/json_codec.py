@@ -65,7 +65,7 @@ def _parse(text: bytes, outline: bytes, body: Body) -> Any:
             # Without its arrays the text has other line and column numbers.
             return _parse(bytes(body), outline, body)
         raise Unreadable(f"The body is not valid UTF-8 JSON: {str(error)[:200]}.") from None
-    if b"e000" in outline or _LONG_NUMBER in outline:
+    if outline.find(b"e000") >= 0 or outline.find(_LONG_NUMBER) >= 0:
         # jiter reads 1e400 as Infinity, which would be a silent change.
         return json.loads(text, parse_float=_float_unless_too_large)
     return document

@@ -7,6 +7,7 @@ one timer for a connection, and hands body pieces on as they come.
 
 import asyncio
 import logging
+import math
 from collections import deque
 from contextlib import suppress
 from http import HTTPStatus
@@ -18,12 +19,15 @@ from starlette.types import Message, Scope
 from uvicorn import Config
 from uvicorn.server import ServerState
 
+from app.errors import TooSlow
 from app.problems import refuse
 from ops.errors import Refusal, TooLarge
 from schemas.reading import Unreadable
 
 _LONGEST_HEAD = 64 * 1024
 _LINGER_SECONDS = 5
+# A body must average this rate, or a trickle could hold its memory for ever.
+_SLOWEST_BYTES_PER_SECOND = 64 * 1024
 _SMALL_REPLY = 4096
 # Reading pauses when this much of a body, or this many pipelined requests, wait for the application.
 _BUFFERED_BYTES, _QUEUED_REQUESTS = 1 << 20, 16
@@ -40,6 +44,8 @@ class Exchange:
 
     received = drained = answered = invited = False
     head = b""
+    # When the client must have sent more. Each piece earns it some time, up to the timeout.
+    due = math.inf
 
     def __init__(self, connection: "Connection", scope: Scope, keep_alive: bool) -> None:
         self.connection, self.scope, self.keep_alive = connection, scope, keep_alive
@@ -57,11 +63,21 @@ class Exchange:
                 connection.outgoing.append(b"HTTP/1.1 100 Continue\r\n\r\n")
                 connection.flush()
             self.invited = True
-            await connection.more_input()
+            await self._more_of_the_body()
         piece = pieces.popleft() if pieces else b""
         connection.buffered -= len(piece)
+        self.due += len(piece) / _SLOWEST_BYTES_PER_SECOND
         self.drained = self.received and not pieces
         return {"type": "http.request", "body": piece, "more_body": not self.drained}
+
+    async def _more_of_the_body(self) -> None:
+        connection, now = self.connection, self.connection.loop.time()
+        self.due = min(self.due, now + connection.client_timeout)
+        if now >= self.due:
+            raise TooSlow("The body stalled, or came too slowly (--client-timeout).")
+        alarm = connection.loop.call_at(self.due, connection.wake)
+        await connection.more_input()
+        alarm.cancel()
 
     async def send(self, message: Message) -> None:
         connection = self.connection
@@ -88,8 +104,9 @@ class Exchange:
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, config: Config, server_state: ServerState, **_: object) -> None:
+    def __init__(self, client_timeout: float, config: Config, server_state: ServerState, **_: object) -> None:
         self._app: Any = config.loaded_app
+        self.client_timeout = client_timeout
         self._server = server_state
         self._idle_seconds = config.timeout_keep_alive
         self.loop = asyncio.get_running_loop()
@@ -125,7 +142,7 @@ class Connection(asyncio.Protocol):
         self._timer.cancel()
         self._parser = self._incoming = None
         self.resume_writing()
-        self._wake()
+        self.wake()
 
     def shutdown(self) -> None:
         """uvicorn is stopping: finish the request in flight, and no more."""
@@ -159,7 +176,7 @@ class Connection(asyncio.Protocol):
         if self.buffered > _BUFFERED_BYTES or len(self._queue) > _QUEUED_REQUESTS:
             self._paused = True
             self.transport.pause_reading()
-        self._wake()
+        self.wake()
 
     def _decline_upgrade(self) -> bytes:
         """Give the head again without its offer. Java offers HTTP/2 by default, and the parser skips the body."""
@@ -206,7 +223,7 @@ class Connection(asyncio.Protocol):
             self._incoming.received = True
         self._incoming, self._headers = None, []
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         waiter, self._input = self._input, None
         if waiter and not waiter.done():
             waiter.set_result(None)

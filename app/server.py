@@ -37,7 +37,7 @@ def serve(settings: Settings) -> None:
         partial(create_app, settings),
         factory=True,
         loop="uvloop",
-        http=Connection,
+        http=partial(Connection, settings.client_timeout),  # type: ignore[arg-type]
         ws="none",
         lifespan="on",
         workers=settings.workers,

@@ -30,7 +30,7 @@ HEADER_LENGTH = b"inference-header-content-length"
 _HURRIED_BYTES = 1 << 22
 _MOST_PASSES = 32
 # Up to this much is not counted against the budget, so that large requests never crowd out tiny ones.
-FREE_BYTES = 1 << 17
+_FREE_BYTES = 1 << 17
 _UNREAD = object()
 
 
@@ -95,7 +95,7 @@ class Request:
 
     def reserve(self, size: int) -> None:
         self._needed += size
-        if self._needed > FREE_BYTES and self._needed > self._held:
+        if self._needed > _FREE_BYTES and self._needed > self._held:
             self.service.budget.take(self._needed - self._held, self._held)
             self._held = self._needed
 
@@ -111,15 +111,21 @@ class Request:
             self._held = 0
 
     def expect_reply(self, value: Value) -> None:
-        for array in [value] if isinstance(value, np.ndarray) else value.export():
-            self.work(array.nbytes)
-            if array.dtype.hasobject:
-                characters = count_characters(array)
-                self.work(characters + STRING_OVERHEAD * array.size)
-                # A character takes up to 6 bytes in JSON, and 4 in UTF-8.
-                self.reserve(6 * characters + 16 * array.size)
-            elif array.size > 1024 and not self._replies_in_binary():
-                self.reserve(text_bytes(array))
+        if not isinstance(value, np.ndarray):
+            # A table is copied out, and then written; as JSON, an integer takes about 3 times its bytes.
+            size = value.content_bytes
+            self.work(2 * size)
+            self.reserve(size * (2 if self._replies_in_binary() else 7 if value.key_dtype == "string" else 4))
+        elif value.dtype.hasobject:
+            self.work(STRING_OVERHEAD * value.size)
+            characters = count_characters(value)
+            self.work(characters)
+            # A character takes up to 6 bytes in JSON, and 4 in UTF-8.
+            self.reserve(6 * characters + 16 * value.size)
+        else:
+            self.work(value.nbytes)
+            if value.size > 1024 and not self._replies_in_binary():
+                self.reserve(text_bytes(value))
 
     def _replies_in_binary(self) -> bool:
         return self.reply_type((JSON, MSGPACK, PROTOBUF)) == MSGPACK if self.binary_reply is None else self.binary_reply

@@ -15,8 +15,11 @@ _BYTE, _INT, _LONG, _WIDE = (ir.IntType(bits) for bits in (8, 32, 64, 128))
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any, points_at: Any) -> Any:
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [position]), points_at.as_pointer())
+    fields = context.make_array(array_type)(context, builder, array)
+    if array_type.layout == "C":
+        return builder.bitcast(builder.gep(fields.data, [position]), points_at.as_pointer())
+    offset = builder.mul(position, builder.extract_value(fields.strides, 0))
+    return cgutils.pointer_add(builder, fields.data, offset, points_at.as_pointer())
 
 
 @intrinsic

@@ -16,19 +16,22 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Buffer:
-    """A contiguous array. Parameters that list several dtypes vary together, in step."""
+    """An array, contiguous unless `strided`. Parameters that list several dtypes vary together, in step."""
 
     dtypes: tuple[str, ...]
     writable: bool = False
     rank: int = 1
+    strided: bool = False
 
     def numba_type(self, variant: int) -> Any:
         element = numba.from_dtype(np.dtype(self.dtypes[variant % len(self.dtypes)]))
-        return numba.types.Array(element, self.rank, "C", readonly=not self.writable)
+        return numba.types.Array(element, self.rank, "A" if self.strided else "C", readonly=not self.writable)
 
 
 Ids = Annotated[Array, Buffer(IDS)]
 IdsOut = Annotated[Array, Buffer(IDS, writable=True)]
+IdColumn = Annotated[Array, Buffer(IDS, strided=True)]
+IdColumnOut = Annotated[Array, Buffer(IDS, writable=True, strided=True)]
 Longs = Annotated[Array, Buffer(("int64",))]
 LongsOut = Annotated[Array, Buffer(("int64",), writable=True)]
 IntsOut = Annotated[Array, Buffer(("int32",), writable=True)]

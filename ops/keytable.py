@@ -1,15 +1,13 @@
 """The one key table under maps and indices: dense columns in insertion order."""
 
-import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ops.dtypes import NUMPY, Array
 from ops.intrinsics import prefetch
-from ops.jit import Ids, IdsOut, Longs, kernel
+from ops.jit import IdColumn, IdsOut, Longs, kernel
 from ops.slots import IntegerSlots, Slots, StringSlots
 from ops.strings import array_bytes
 
@@ -41,25 +39,23 @@ class KeyTable:
         self.content_bytes = 0
         self._columns = [np.empty(0, NUMPY[dtype]) for dtype in dtypes]
         self._slots: Slots = StringSlots() if self.key_dtype == "string" else IntegerSlots()
-        self._lent: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._changes: list[Change] | None = None
         self._undo: list[Callable[[], object]] = []
 
     @property
     def memory_bytes(self) -> int:
-        spare = len(self._columns[0]) - self.size
-        return self.content_bytes + self._slots.nbytes + sum(spare * column.itemsize for column in self._columns)
+        keys = self._columns[0]
+        if keys.dtype.hasobject:
+            return self.content_bytes + self._slots.nbytes + sum(column[self.size :].nbytes for column in self._columns)
+        return len(keys) * keys.strides[0] + self._slots.nbytes
 
     def find(self, keys: Array) -> Array:
         """Give the position of each key in a flat array, or -1."""
         return self._slots.find(self._columns[0], keys)
 
     def export(self) -> tuple[Array, ...]:
-        """Lend the columns without a copy. A later change copies them if they are still in use."""
-        # Views of an as_strided array keep it alive, which views of a plain slice would not.
-        views = tuple(as_strided(column[: self.size], writeable=False) for column in self._columns)
-        self._lent.update({id(view): view for view in views})
-        return views
+        """Copy the columns out."""
+        return tuple(column[: self.size].copy() for column in self._columns)
 
     def begin(self) -> list[Change]:
         """Open a sealed table. The list gathers its changes until `seal` or `roll_back`."""
@@ -125,7 +121,6 @@ class KeyTable:
             column[before : self.size] = values
 
     def _overwrite(self, column: int, positions: Array, values: Array) -> None:
-        self._stop_lending()
         if self._changes is not None:
             previous = self._columns[column][positions]
             self._on_roll_back(lambda: self._overwrite(column, positions, previous))
@@ -142,14 +137,12 @@ class KeyTable:
         self._trim()
 
     def _swap(self, first: Array, second: Array) -> None:
-        self._stop_lending()
         self._slots.swap(self._columns[0], first, second)
         for column in self._columns:
             column[first], column[second] = column[second], column[first]
         self._on_roll_back(lambda: self._swap(first, second))
 
     def _truncate(self, size: int) -> None:
-        self._stop_lending()
         if self._changes is not None:
             tail = [column[size : self.size].copy() for column in self._columns]
             self._on_roll_back(lambda: self._append_rows(*tail))
@@ -162,20 +155,14 @@ class KeyTable:
     def _bytes_from(self, start: int) -> int:
         return sum(array_bytes(column[start : self.size]) for column in self._columns)
 
-    def _stop_lending(self) -> None:
-        if self._lent:
-            self._columns = [column.copy() for column in self._columns]
-            self._lent.clear()
-
     def _trim(self) -> None:
         if len(self._columns[0]) > 2 * self.size + _MIN_CAPACITY:
             self._resize(int(self.size * _HEADROOM))
 
     def _resize(self, capacity: int) -> None:
-        for number, column in enumerate(self._columns):
-            self._columns[number] = np.empty(max(capacity, _MIN_CAPACITY), column.dtype)
-            self._columns[number][: self.size] = column[: self.size]
-        self._lent.clear()
+        previous, self._columns = self._columns, _allocate(self._columns, max(capacity, _MIN_CAPACITY))
+        for column in self._columns:
+            column[: self.size] = previous.pop(0)[: self.size]
         self._slots.resize(self._columns[0], self.size)
 
     def _take(self, column: int, positions: Array, absent: int | str) -> Array:
@@ -191,8 +178,17 @@ class KeyTable:
         return values
 
 
+def _allocate(like: list[Array], capacity: int) -> list[Array]:
+    """Keep an integer key beside its value, so that finding the one brings the other into cache."""
+    if like[0].dtype.hasobject:
+        return [np.empty(capacity, column.dtype) for column in like]
+    rows = np.empty((capacity, len(like)), np.result_type(*like))
+    # A narrower column uses the first half of each of its cells.
+    return [rows[:, number : number + 1].view(column.dtype)[:, 0] for number, column in enumerate(like)]
+
+
 @kernel
-def _gather(stored: Ids, positions: Longs, absent: int, values: IdsOut) -> None:
+def _gather(stored: IdColumn, positions: Longs, absent: int, values: IdsOut) -> None:
     for i in range(len(positions)):
         prefetch(stored, positions[min(i + _AHEAD, len(positions) - 1)])
         values[i] = stored[np.uint64(positions[i])] if positions[i] >= 0 else absent

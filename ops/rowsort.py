@@ -14,7 +14,7 @@ from ops.intrinsics import LANES, order_lanes
 from ops.jit import Buffer, IdsOut, IntsOut, Longs, kernel
 
 _WIDEST = 256
-_STEP = 4
+_STEP = 8
 _GROUPS = _WIDEST // _STEP + 1
 
 Comparators = Annotated[Array, Buffer(("uint16",))]

@@ -8,7 +8,7 @@ import numpy as np
 from ops.dtypes import Array
 from ops.hashing import SEED, mix
 from ops.intrinsics import multiply_high, prefetch
-from ops.jit import Buffer, Ids, IdsOut, Longs, LongsOut, helper, kernel
+from ops.jit import Buffer, IdColumn, IdColumnOut, Longs, LongsOut, helper, kernel
 from ops.strings import batch_spans, in_batches
 
 SLOTS_PER_KEY = 2
@@ -167,7 +167,7 @@ def _probe(slots: Array, mask: int, stored: Array, key: Any, hashed: Any) -> Any
 
 
 @kernel
-def _find(slots: Words, mask: int, seed: int, stored: Ids, keys: Longs, positions: LongsOut) -> None:
+def _find(slots: Words, mask: int, seed: int, stored: IdColumn, keys: Longs, positions: LongsOut) -> None:
     # Three passes over a block let its cache misses overlap: slots first, then keys.
     for start in range(0, len(keys), _BLOCK):
         block = range(np.uint64(start), np.uint64(min(start + _BLOCK, len(keys))))
@@ -188,7 +188,9 @@ def _find(slots: Words, mask: int, seed: int, stored: Ids, keys: Longs, position
 
 
 @kernel
-def _insert(slots: Words, mask: int, seed: int, stored: IdsOut, size: int, keys: Ids, positions: LongsOut) -> int:
+def _insert(
+    slots: Words, mask: int, seed: int, stored: IdColumnOut, size: int, keys: IdColumn, positions: LongsOut
+) -> int:
     for i in range(len(keys)):
         if i + _AHEAD < len(keys):
             prefetch(slots, _home(slots, mix(keys[i + _AHEAD], seed)))
@@ -203,7 +205,7 @@ def _insert(slots: Words, mask: int, seed: int, stored: IdsOut, size: int, keys:
 
 
 @kernel
-def _swap(slots: Words, mask: int, seed: int, stored: Ids, first: Longs, second: Longs) -> None:
+def _swap(slots: Words, mask: int, seed: int, stored: IdColumn, first: Longs, second: Longs) -> None:
     for i in range(len(first)):
         left = _probe(slots, mask, stored, stored[first[i]], mix(stored[first[i]], seed))
         right = _probe(slots, mask, stored, stored[second[i]], mix(stored[second[i]], seed))
@@ -213,7 +215,7 @@ def _swap(slots: Words, mask: int, seed: int, stored: Ids, first: Longs, second:
 
 
 @kernel
-def _forget(slots: Words, mask: int, seed: int, stored: Ids, start: int, stop: int) -> None:
+def _forget(slots: Words, mask: int, seed: int, stored: IdColumn, start: int, stop: int) -> None:
     for position in range(start, stop):
         if position + _AHEAD < stop:
             prefetch(slots, _home(slots, mix(stored[position + _AHEAD], seed)))

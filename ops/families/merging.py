@@ -63,7 +63,7 @@ def merge_id_lists(
 def _join_rows(lengths: list[Array], values: list[Array]) -> tuple[Array, Array]:
     """Put row 0 of every list first, then row 1 of every list, and so on."""
     counts = np.array(lengths, np.int64)
-    offsets = offsets_of(counts.sum(axis=0))
+    offsets = offsets_of(np.add.reduce(counts))
     if offsets[-1] > INT32_MAX:
         raise TooLarge(f"The lists may hold {INT32_MAX} ids in all; got {offsets[-1]}.", "inputs")
     joined = np.empty(offsets[-1], values[0].dtype)

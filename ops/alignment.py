@@ -1,5 +1,7 @@
 """Arrays that start on a cache line. A table row of 256 bytes then takes four lines, not five."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ops.dtypes import Array
@@ -7,8 +9,8 @@ from ops.dtypes import Array
 _LINE_BYTES = 64
 
 
-def aligned_bytes(size: int) -> Array:
-    spare = np.empty(size + _LINE_BYTES, np.uint8)
+def aligned_bytes(size: int, allocate: Callable[..., Array] = np.empty) -> Array:
+    spare = allocate(size + _LINE_BYTES, np.uint8)
     return spare[-spare.ctypes.data % _LINE_BYTES :][:size]
 
 

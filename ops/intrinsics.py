@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic as numba_intrinsic
 
 LANES = 8
+WORDS_PER_LINE = 16
 
 intrinsic: Callable[[Callable[..., Any]], Any] = numba_intrinsic
 _BYTE, _INT, _LONG, _WIDE = (ir.IntType(bits) for bits in (8, 32, 64, 128))
@@ -33,6 +34,18 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
         builder.call(function, [address, _INT(0), _INT(3), _INT(1)])
 
     return types.void(array, types.int64), emit
+
+
+@intrinsic
+def choose(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Pick an integer without a branch, which LLVM would otherwise make for some processors."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(*args)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), emit
 
 
 @intrinsic
@@ -74,6 +87,26 @@ def copy_bytes(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any
         cgutils.raw_memcpy(builder, into, out_of, args[4], 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), emit
+
+
+def _in_every_lane(builder: Any, element: Any, count: int) -> Any:
+    lanes = builder.insert_element(ir.VectorType(element.type, count)(ir.Undefined), element, _INT(0))
+    return builder.shuffle_vector(lanes, lanes, ir.VectorType(_INT, count)(0))
+
+
+@intrinsic
+def mark_candidates(_: Any, words: Any, start: Any, tag: Any, mask: Any) -> Any:
+    """One bit for each uint32 of a cache line: whether it is 0, or equals `tag` above the bits of `mask`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(_INT, WORDS_PER_LINE)
+        line = builder.load(_address(context, builder, words, args[0], args[1], vector), align=1)
+        tags, masks = (_in_every_lane(builder, builder.trunc(each, _INT), WORDS_PER_LINE) for each in args[2:])
+        alike = builder.icmp_unsigned("<=", builder.xor(line, tags), masks)
+        marks = builder.or_(alike, builder.icmp_unsigned("==", line, vector(0)))
+        return builder.zext(builder.bitcast(marks, ir.IntType(WORDS_PER_LINE)), _LONG)
+
+    return types.uint64(words, types.int64, types.int64, types.int64), emit
 
 
 @intrinsic
@@ -129,9 +162,7 @@ def add_lanes(_: Any, totals: Any, to: Any, table: Any, start: Any, scale: Any) 
         target = _address(context, builder, totals, args[0], args[1], sums)
         lanes = builder.load(_address(context, builder, table, args[2], args[3], terms), align=1)
         lanes = _from_half(builder, lanes) if table.dtype == types.uint16 else lanes
-        scales = sums(ir.Undefined)
-        for lane in range(LANES):
-            scales = builder.insert_element(scales, args[4], _INT(lane))
+        scales = _in_every_lane(builder, args[4], LANES)
         add, multiply = (builder.add, builder.mul) if totals.dtype == types.int64 else (builder.fadd, builder.fmul)
         builder.store(add(builder.load(target, align=1), multiply(scales, lanes)), target, align=1)
 

@@ -165,17 +165,17 @@ class KeyTable:
             column[: self.size] = previous.pop(0)[: self.size]
         self._slots.resize(self._columns[0], self.size)
 
-    def _take(self, column: int, positions: Array, absent: int | str) -> Array:
-        """Read a column by position, with `absent` where the position is -1."""
-        stored = self._columns[column]
-        values = np.empty(len(positions), stored.dtype)
-        if isinstance(absent, str):
-            values.fill(absent)
+    def _keys_at(self, positions: Array) -> Array:
+        """A position of -1 gives 0 or the empty string."""
+        stored = self._columns[0]
+        keys = np.empty(len(positions), stored.dtype)
+        if stored.dtype.hasobject:
+            keys.fill("")
             present = (positions >= 0).nonzero()[0]
-            values[present] = stored[positions[present]]
+            keys[present] = stored[positions[present]]
         else:
-            _gather(stored, positions, absent, values)
-        return values
+            _gather(stored, positions, keys)
+        return keys
 
 
 def _allocate(like: list[Array], capacity: int) -> list[Array]:
@@ -188,7 +188,7 @@ def _allocate(like: list[Array], capacity: int) -> list[Array]:
 
 
 @kernel
-def _gather(stored: IdColumn, positions: Longs, absent: int, values: IdsOut) -> None:
+def _gather(stored: IdColumn, positions: Longs, keys: IdsOut) -> None:
     for i in range(len(positions)):
         prefetch(stored, positions[min(i + _AHEAD, len(positions) - 1)])
-        values[i] = stored[np.uint64(positions[i])] if positions[i] >= 0 else absent
+        keys[i] = stored[np.uint64(positions[i])] if positions[i] >= 0 else 0

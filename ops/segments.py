@@ -30,24 +30,16 @@ def offsets_of(lengths: Array) -> Array:
     return offsets
 
 
-def copy_runs(target: Array, target_starts: Array, source: Array, source_starts: Array, counts: Array) -> None:
-    """Copy counts[i] rows of `source` into `target`, for each i."""
-    counts = counts.astype(np.int64, copy=False)
+def join_runs(source: Array, starts: Array, counts: Array) -> Array:
+    """Put counts[i] rows of `source`, from starts[i] on, end to end."""
+    offsets = offsets_of(counts)
     if source.dtype.hasobject:
         # Strings are counted references, so they move through numpy, by position.
-        within = np.arange(counts.sum()) - np.repeat(offsets_of(counts)[:-1], counts)
-        target[np.repeat(target_starts, counts) + within] = source[np.repeat(source_starts, counts) + within]
-    elif source.size and target.size:
-        row_bytes = source.nbytes // len(source)
-        _copy_runs(
-            target.ravel().view("u1"), target_starts, source.ravel().view("u1"), source_starts, counts, row_bytes
-        )
-
-
-def join_runs(source: Array, starts: Array, counts: Array) -> Array:
-    offsets = offsets_of(counts)
+        positions: Array = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
+        return source.take(positions, axis=0)
     joined = np.empty((offsets[-1], *source.shape[1:]), source.dtype)
-    copy_runs(joined, offsets[:-1], source, starts, counts)
+    if joined.size:
+        _copy_runs(joined.ravel().view("u1"), offsets, source.ravel().view("u1"), starts, source.nbytes // len(source))
     return joined
 
 
@@ -87,6 +79,7 @@ def _running_sum(lengths: Ids, offsets: LongsOut) -> None:
 
 
 @kernel
-def _copy_runs(target: BytesOut, to: Longs, source: Bytes, starts: Longs, counts: Longs, row_bytes: int) -> None:
-    for run in range(len(counts)):
-        copy_bytes(target, to[run] * row_bytes, source, starts[run] * row_bytes, counts[run] * row_bytes)
+def _copy_runs(target: BytesOut, offsets: Longs, source: Bytes, starts: Longs, row_bytes: int) -> None:
+    for run in range(len(starts)):
+        count = offsets[run + 1] - offsets[run]
+        copy_bytes(target, offsets[run] * row_bytes, source, starts[run] * row_bytes, count * row_bytes)

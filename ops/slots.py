@@ -5,17 +5,23 @@ from typing import Annotated, Any, Protocol
 
 import numpy as np
 
+from ops.alignment import aligned_bytes
 from ops.dtypes import Array
 from ops.hashing import SEED, mix
-from ops.intrinsics import multiply_high, prefetch
+from ops.intrinsics import WORDS_PER_LINE, mark_candidates, multiply_high, prefetch, trailing_zeros
 from ops.jit import Buffer, IdColumn, IdColumnOut, Longs, LongsOut, helper, kernel
 from ops.strings import batch_spans, in_batches
 
 SLOTS_PER_KEY = 2
-_BLOCK = 128
-_AHEAD = 16
+_AHEAD = 24
+_END_OF_LINE = np.uint64(1 << WORDS_PER_LINE)
+_NOTHING = np.empty(0, np.int64)
 
 Words = Annotated[Array, Buffer(("uint32",), writable=True)]
+# In step with IdColumn, these give every pairing of key and value dtypes.
+_VALUE_DTYPES = ("int32", "int32", "int64", "int64")
+ValueColumn = Annotated[Array, Buffer(_VALUE_DTYPES, strided=True)]
+ValuesOut = Annotated[Array, Buffer(_VALUE_DTYPES, writable=True)]
 
 
 class Slots(Protocol):
@@ -29,6 +35,9 @@ class Slots(Protocol):
 
     def find(self, stored: Array, keys: Array) -> Array:
         """Give each key's position, or -1."""
+
+    def fetch(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
+        """Give each key's position, and what an integer column holds there; or else -1 and `absent`."""
 
     def insert(self, stored: Array, size: int, keys: Array) -> tuple[Array, int]:
         """Append the keys that are new; give every key's position, and the new size."""
@@ -55,14 +64,18 @@ class IntegerSlots:
         return self._slots.nbytes
 
     def resize(self, stored: Array, size: int) -> None:
-        self._slots = np.zeros(len(stored) * SLOTS_PER_KEY, np.uint32)
+        self._slots = aligned_bytes(len(stored) * SLOTS_PER_KEY * 4, np.zeros).view(np.uint32)
         self._mask = (1 << len(stored).bit_length()) - 1
         self.insert(stored, 0, stored[:size])
 
     def find(self, stored: Array, keys: Array) -> Array:
-        positions = np.empty(len(keys), np.int64)
-        _find(self._slots, self._mask, SEED, stored, keys.astype(np.int64, copy=False), positions)
-        return positions
+        return self.fetch(stored, keys, _NOTHING, 0)[0]
+
+    def fetch(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
+        keys, positions = keys.astype(np.int64, copy=False), np.empty(len(keys), np.int64)
+        values = column if column is _NOTHING else np.empty(len(keys), column.dtype)
+        _find(self._slots, self._mask, SEED, stored, keys, positions, column, absent, values)
+        return positions, values
 
     def insert(self, stored: Array, size: int, keys: Array) -> tuple[Array, int]:
         positions = np.empty(len(keys), np.int64)
@@ -101,9 +114,15 @@ class StringSlots:
         self._inner.resize(self._codes, size)
 
     def find(self, stored: Array, keys: Array) -> Array:
-        positions = self._inner.find(self._codes, self._codes_of(keys))
-        positions[_mismatches(stored, positions, keys)] = -1
-        return positions
+        return self.fetch(stored, keys, _NOTHING, 0)[0]
+
+    def fetch(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
+        positions, values = self._inner.fetch(self._codes, self._codes_of(keys), column, absent)
+        others = _mismatches(stored, positions, keys)
+        positions[others] = -1
+        if len(values):
+            values[others] = absent
+        return positions, values
 
     def insert(self, stored: Array, size: int, keys: Array) -> tuple[Array, int]:
         while True:
@@ -158,33 +177,57 @@ def _tag(hashed: Any, mask: int) -> Any:
 
 
 @helper
+def _first_candidate(slots: Array, mask: int, hashed: Any) -> Any:
+    """The first slot that is free or has the hash's tag. The rest of the home's line is tried without a branch."""
+    slot, tag = _home(slots, hashed), _tag(hashed, mask)
+    within = slot % np.uint64(WORDS_PER_LINE)
+    if slot + np.uint64(WORDS_PER_LINE) < np.uint64(len(slots)):
+        slot += trailing_zeros((mark_candidates(slots, slot - within, tag, mask) | _END_OF_LINE) >> within)
+    while (slots[slot] != 0) & ((slots[slot] ^ tag) > mask):
+        slot = _next(slots, slot)
+    return slot
+
+
+@helper
 def _probe(slots: Array, mask: int, stored: Array, key: Any, hashed: Any) -> Any:
     """The slot that holds the key, or the free one where it belongs."""
-    slot, tag = _home(slots, hashed), _tag(hashed, mask)
+    slot, tag = _first_candidate(slots, mask, hashed), _tag(hashed, mask)
     while slots[slot] and ((slots[slot] ^ tag) > mask or stored[np.uint64((slots[slot] & mask) - 1)] != key):
         slot = _next(slots, slot)
     return slot
 
 
 @kernel
-def _find(slots: Words, mask: int, seed: int, stored: IdColumn, keys: Longs, positions: LongsOut) -> None:
-    # Three passes over a block let its cache misses overlap: slots first, then keys.
-    for start in range(0, len(keys), _BLOCK):
-        block = range(np.uint64(start), np.uint64(min(start + _BLOCK, len(keys))))
-        for i in block:
+def _find(
+    slots: Words,
+    mask: int,
+    seed: int,
+    stored: IdColumn,
+    keys: Longs,
+    positions: LongsOut,
+    column: ValueColumn,
+    absent: int,
+    values: ValuesOut,
+) -> None:
+    # Each key passes three stages, _AHEAD turns apart, so that its slot and then its row arrive in the meantime.
+    count = np.uint64(len(keys))
+    for turn in range(len(keys) + 2 * _AHEAD):
+        i = np.uint64(turn)
+        if i < count:
             hashed = mix(keys[i], seed)
             positions[i] = hashed
             prefetch(slots, _home(slots, hashed))
-        for i in block:
+        i = np.uint64(turn - _AHEAD)
+        if i < count:
             hashed = np.uint64(positions[i])
-            slot, tag = _home(slots, hashed), _tag(hashed, mask)
-            while slots[slot] and (slots[slot] ^ tag) > mask:
-                slot = _next(slots, slot)
-            positions[i] = (slots[slot] & mask) - 1
+            positions[i] = (slots[_first_candidate(slots, mask, hashed)] & mask) - 1
             prefetch(stored, positions[i])
-        for i in block:
+        i = np.uint64(turn - 2 * _AHEAD)
+        if i < count:
             if positions[i] >= 0 and stored[np.uint64(positions[i])] != keys[i]:
                 positions[i] = (slots[_probe(slots, mask, stored, keys[i], mix(keys[i], seed))] & mask) - 1
+            if len(values):
+                values[i] = column[np.uint64(positions[i])] if positions[i] >= 0 else absent
 
 
 @kernel

@@ -32,8 +32,8 @@ class Map(KeyTable):
         return Map.of(keys, values)
 
     def lookup(self, keys: Array, default: int) -> tuple[Array, Array]:
-        positions = self.find(keys)
-        return self._take(1, positions, default), positions >= 0
+        positions, values = self._slots.fetch(self._columns[0], keys, self._columns[1], default)
+        return values, positions >= 0
 
     def upsert(self, keys: Array, values: Array, on_duplicate: OnDuplicate = "last", field: str = "keys") -> int:
         """Set flat keys to values, in order, and count the keys added."""
@@ -103,9 +103,7 @@ class Index(KeyTable):
 
     def keys_of(self, ids: Array) -> tuple[Array, Array]:
         found = (ids > 0) & (ids <= self.size)
-        return self._take(
-            0, np.multiply(ids, found, dtype=np.int64) - 1, "" if self.key_dtype == "string" else 0
-        ), found
+        return self._keys_at(np.multiply(ids, found, dtype=np.int64) - 1), found
 
     def extend(self, absent_keys: Array) -> Array:
         before = self.size

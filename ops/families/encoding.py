@@ -13,7 +13,7 @@ from ops.arguments import Argument, Integer
 from ops.declaration import Example, Input, typed
 from ops.dtypes import BOUNDS, IDS, NUMBERS, Array
 from ops.errors import Invalid, quote
-from ops.intrinsics import multiply_high
+from ops.intrinsics import choose, multiply_high
 from ops.jit import Buffer, Ids, IdsOut, IntsOut, kernel
 from ops.operator import op
 from ops.scalars import read_scalar
@@ -109,7 +109,7 @@ def _count_below(values: Ordered, edges: Ordered, counts: IntsOut) -> None:
         while span > 1:
             half = span // 2
             for i in block:
-                counts[i] += half * (edges[np.uint64(counts[i] + half - 1)] < values[i])
+                counts[i] += choose(edges[np.uint64(counts[i] + half - 1)] < values[i], half, 0)
             span -= half
         for i in block:
             counts[i] += edges[np.uint64(counts[i])] < values[i]

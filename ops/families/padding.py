@@ -1,18 +1,23 @@
 """Between ragged lists and the padded batches that models take."""
 
+from math import prod
 from typing import Annotated, Any
 
 import numpy as np
 
 from ops.arguments import Argument, Choice, Flag, Integer
 from ops.declaration import Example, Input, Output, lengths_of
-from ops.dtypes import FLOATS, INT32_MAX, NAME_OF, Array
+from ops.dtypes import FLOATS, NAME_OF, Array
 from ops.errors import Invalid
-from ops.jit import FlagsOut, Longs, kernel
+from ops.jit import Buffer, Longs, kernel
 from ops.operator import op
 from ops.scalars import Scalar, read_scalar
-from ops.segments import copy_runs, join_runs, offsets_of
+from ops.segments import join_runs, offsets_of
 from ops.values import Spec, common_extent
+
+_WIDTHS = ("uint8", "uint16", "uint32", "uint64")
+Bits = Annotated[Array, Buffer(_WIDTHS)]
+BitRowsOut = Annotated[Array, Buffer(_WIDTHS, writable=True, rank=2)]
 
 
 def _padding(dtype: str, pad_minf: bool, pad_value: Scalar | None) -> Scalar:
@@ -71,25 +76,45 @@ def pack_segments(
     items, use LengthsTruncate first.
     """
     rows, width = len(lengths), _width(lengths, data, max_length=max_length)
-    counts = np.minimum(lengths, min(width, INT32_MAX), dtype=np.int64)
-    starts = np.arange(rows) * width
-    if pad_side == "left":
-        starts += width - counts
-    packed = np.empty((rows * width, *data.shape[1:]), data.dtype)
-    packed.fill(_padding(NAME_OF[data.dtype], pad_minf, pad_value))
-    copy_runs(packed, starts, data, offsets_of(lengths)[:-1], counts)
-    mask = None
-    if return_presence_mask:
-        mask = np.zeros((rows, width), bool)
-        _mark_runs(mask.ravel(), starts, counts)
-    return packed.reshape(rows, width, *data.shape[1:]), mask
+    shape, item_size, left = (rows, width, *data.shape[1:]), prod(data.shape[1:]), pad_side == "left"
+    padding = np.array([_padding(NAME_OF[data.dtype], pad_minf, pad_value)], data.dtype)
+    offsets = offsets_of(lengths)
+    if data.dtype.hasobject:
+        # Strings are counted references, so their positions are packed, and numpy moves them.
+        positions = _packed(np.arange(data.size), np.array([-1]), offsets, item_size, shape, left)
+        packed = np.append(data, padding).take(positions)
+    else:
+        packed = _packed(data, padding, offsets, item_size, shape, left)
+    if not return_presence_mask:
+        return packed, None
+    return packed, _packed(np.ones(len(data), bool), np.zeros(1, bool), offsets, 1, shape[:2], left)
+
+
+def _packed(data: Array, padding: Array, offsets: Array, item_size: int, shape: tuple[int, ...], left: bool) -> Array:
+    packed, bits = np.empty(shape, data.dtype), f"u{data.itemsize}"
+    if packed.size:
+        _pad_rows(
+            packed.reshape(shape[0], -1).view(bits),
+            data.ravel().view(bits),
+            padding.view(bits),
+            offsets,
+            item_size,
+            left,
+        )
+    return packed
 
 
 @kernel
-def _mark_runs(mask: FlagsOut, starts: Longs, counts: Longs) -> None:
-    for row in range(len(counts)):
-        for i in range(np.uint64(starts[row]), np.uint64(starts[row] + counts[row])):
-            mask[i] = True
+def _pad_rows(packed: BitRowsOut, data: Bits, padding: Bits, offsets: Longs, item_size: int, left: bool) -> None:
+    width, filler = packed.shape[1], padding[0]
+    for row in range(len(packed)):
+        count = min((offsets[row + 1] - offsets[row]) * item_size, width)
+        gap = width - count if left else 0
+        start = offsets[row] * item_size - gap
+        # Every row takes as many steps, so no branch hangs on its length.
+        for column in range(width):
+            is_item = np.uint64(column - gap) < np.uint64(count)
+            packed[row, column] = data[np.uint64(start + column)] if is_item else filler
 
 
 def _unpack_rule(lengths: Spec, packed: Spec) -> Spec:

@@ -11,8 +11,7 @@ from ops.dtypes import BOUNDS, FLOATS, NUMPY, Array
 from ops.errors import Invalid, quote, show_shape, subscript
 from ops.scalars import EXACT_INTEGERS, NON_FINITE, read_scalar
 from ops.values import Untyped
-from schemas import json_arrays
-from schemas.json_arrays import ScannedArray
+from schemas.scanned import ANY_FLOAT, BOOL, FLOAT, INTEGER, QUOTED_FLOAT, QUOTED_INTEGER, ScannedArray
 
 _STRUCT_CODES = {name: "q" if name == "int64" else dtype.char for name, dtype in NUMPY.items()}
 # The Python types that `struct` converts by just the same rules as `read_scalar`.
@@ -24,9 +23,9 @@ _PLAIN_TYPES: dict[str, set[type]] = {
 }
 # The scanned forms that can become a dtype by a cast and a check.
 _CASTABLE_FORMS = {
-    **dict.fromkeys(BOUNDS, json_arrays.INTEGER | json_arrays.FLOAT | json_arrays.QUOTED_INTEGER),
-    **dict.fromkeys(FLOATS, json_arrays.INTEGER | json_arrays.ANY_FLOAT),
-    "bool": json_arrays.BOOL | json_arrays.INTEGER | json_arrays.FLOAT,
+    **dict.fromkeys(BOUNDS, INTEGER | FLOAT | QUOTED_INTEGER),
+    **dict.fromkeys(FLOATS, INTEGER | ANY_FLOAT),
+    "bool": BOOL | INTEGER | FLOAT,
     "string": 0,
 }
 
@@ -105,9 +104,9 @@ class Elements(Untyped):
     def content(self) -> str | None:
         if self._scanned:
             forms = self._scanned.forms
-            if forms & json_arrays.QUOTED_INTEGER or forms == json_arrays.QUOTED_FLOAT:
+            if forms & QUOTED_INTEGER or forms == QUOTED_FLOAT:
                 return "string"
-            return "bool" if forms == json_arrays.BOOL else "float64" if forms & json_arrays.ANY_FLOAT else "int64"
+            return "bool" if forms == BOOL else "float64" if forms & ANY_FLOAT else "int64"
         types = self._types
         if str in types:
             # "NaN" among numbers is a number.
@@ -169,7 +168,7 @@ class Elements(Untyped):
     def _check_integers_survive(self, floats: Array, dtype: str) -> None:
         """Nobody asked for floats, so what was written as an integer may be an id."""
         if self._scanned:
-            if self._scanned.forms != json_arrays.INTEGER:
+            if self._scanned.forms != INTEGER:
                 return
             written: Any = self._scanned.values
             changed = (floats != written) | (written > EXACT_INTEGERS) | (written < -EXACT_INTEGERS)

@@ -1,6 +1,5 @@
 """The Open Inference Protocol's request and response, with the binary tensor extension."""
 
-import struct
 from typing import Annotated, Any, NamedTuple, NotRequired
 
 import numpy as np
@@ -9,10 +8,9 @@ from typing_extensions import TypedDict
 
 from ops.dtypes import Array
 from ops.errors import Invalid, quote, suggest
-from ops.strings import STRING_OVERHEAD, in_batches
 from ops.values import Spec
 from schemas.documents import Data, Extent, Reader, closed, see
-from schemas.elements import check_count
+from schemas.framed_strings import read_strings, write_strings
 from schemas.json_codec import read_json, write_json
 from schemas.reading import Body, Limits, Reserve, Unreadable
 from schemas.replies import Count, FlatData
@@ -28,7 +26,6 @@ _DTYPES = {datatype: dtype for dtype, datatype in DATATYPES.items()}
 # Stock clients send these whether or not a server has a use for them.
 _IGNORED = frozenset({"sequence_id", "sequence_start", "sequence_end", "priority", "timeout", "content_type"})
 _UNSUPPORTED = ("shared_memory_region", "classification")
-_LENGTH = struct.Struct("<I")
 
 Parameters = dict[str, Any] | None
 Datatype = Annotated[str, WithJsonSchema({"type": "string", "enum": list(_DTYPES)})]
@@ -204,27 +201,8 @@ def _read_tensor(
             raise Unreadable(detail, f"{field}.parameters.binary_data_size")
         data, binary = binary[:size], binary[size:]
         if dtype == "string":
-            return _read_strings(data, shape, f"{field}.data", reserve), binary
+            return read_strings(data, shape, f"{field}.data", reserve), binary
     return read_tensor(data, dtype, shape, f"{field}.data", limits.values), binary
-
-
-def _read_strings(framed: memoryview, shape: tuple[int, ...], field: str, reserve: Reserve) -> Array:
-    reserve(2 * len(framed) + STRING_OVERHEAD * min(Spec("string", shape).weight // 8, len(framed) // _LENGTH.size))
-    data, strings, at = bytes(framed), list[str](), 0
-    try:
-        for _ in range(Spec("string", shape).size or 0):
-            start = at + _LENGTH.size
-            at = start + _LENGTH.unpack_from(data, at)[0]
-            strings.append(data[start:at].decode())
-    except struct.error:
-        check_count(len(strings), shape, field)
-    except UnicodeDecodeError:
-        raise Invalid("A BYTES element must be UTF-8 text.", f"{field}[{len(strings)}]") from None
-    if at != len(data):
-        raise Invalid(
-            f"The BYTES elements take {at} bytes by their lengths; got {len(data)}.", field, code="shape_mismatch"
-        )
-    return np.fromiter(strings, object, len(strings)).reshape(shape)
 
 
 def write_inference(model: str, request: Inference, reply: dict[str, Any]) -> tuple[list[Body], int | None]:
@@ -253,6 +231,4 @@ def write_inference(model: str, request: Inference, reply: dict[str, Any]) -> tu
 def _raw(flat: Array) -> list[Body]:
     if not flat.dtype.hasobject:
         return [flat.view(np.uint8).data]
-    pack = _LENGTH.pack
-    batches = (b"".join([pack(len(text)) + text for text in map(str.encode, batch)]) for _, batch in in_batches(flat))
-    return [b"", *batches]
+    return [b"", *write_strings(flat)]

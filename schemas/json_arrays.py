@@ -4,6 +4,7 @@ The scan only ever accepts. An array with anything unusual in it stays in the te
 JSON library reads it and the rules for single elements say what is wrong.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jiter
@@ -11,14 +12,10 @@ import numpy as np
 
 from ops.dtypes import Array
 from ops.intrinsics import load_word
-from ops.jit import Bytes, IntsOut, LongsOut, helper, kernel
-from ops.scalars import EXACT_INTEGERS
+from ops.jit import Bytes, BytesOut, IntsOut, LongsOut, helper, kernel
 from schemas.decimals import NOT_NORMAL, float_bits, read_digits, u64
 from schemas.reading import Body
-
-# How the elements of an array were written, as bits.
-BOOL, INTEGER, FLOAT, QUOTED_INTEGER, QUOTED_FLOAT = 1, 2, 4, 8, 16
-ANY_FLOAT = FLOAT | QUOTED_FLOAT
+from schemas.scanned import ANY_FLOAT, BOOL, FLOAT, INTEGER, QUOTED_FLOAT, QUOTED_INTEGER, ScannedArray, join_forms
 
 _MIN_BYTES = 384
 _MAX_RANK = 8
@@ -36,35 +33,35 @@ _TRUE, _FALSE, _NAN, _INFINITY = (
 _NAN_BITS, _INFINITY_BITS = np.array([np.nan, np.inf]).view(u64)
 
 
-class ScannedArray(NamedTuple):
-    """`shape` has the second axis as None where rows differ in length."""
-
-    text: Body
-    values: Array
-    forms: int
-    shape: tuple[int | None, ...]
-    row_lengths: Array
-
-    def as_list(self) -> list[Any]:
-        parsed: list[Any] = jiter.from_json(bytes(self.text), cache_mode="none")
-        return parsed
+class Scan(NamedTuple):
+    # The scan stops once this passes the limit.
+    depth: int
+    # By their spans.
+    arrays: dict[tuple[int, int], ScannedArray]
+    # The text without those arrays, and with only the opening quote of each string.
+    skeleton: bytes
 
 
-def scan_arrays(text: Body, max_depth: int) -> tuple[int, list[tuple[int, int, ScannedArray]]]:
-    """Give the nesting depth (the scan stops once past `max_depth`), and each array with its span."""
+def scan_arrays(text: Body, max_depth: int) -> Scan:
     # Room for the densest text; pages that are never written cost nothing.
     values = np.empty(len(text) // 2 + 1, np.int64)
     lengths = np.empty(len(text) // 3 + 1, np.int32)
     records = np.empty((len(text) // _MIN_BYTES + 1, _RECORD), np.int64)
-    count, depth = _scan(np.frombuffer(text, np.uint8), max_depth, values, lengths, records.ravel())
-    arrays = []
+    skeleton = np.empty(len(text), np.uint8)
+    count, depth, kept = _scan(np.frombuffer(text, np.uint8), max_depth, values, lengths, records.ravel(), skeleton)
+    arrays = {}
     for start, stop, size, forms, rank, *extents in records[:count].tolist():
         rows = extents[0] if rank > 1 else 0
         shape = tuple(None if extent == _RAGGED else extent for extent in extents[:rank])
         found = values[:size].view(np.float64) if forms & ANY_FLOAT else values[:size]
-        arrays.append((start, stop, ScannedArray(memoryview(text)[start:stop], found, forms, shape, lengths[:rows])))
+        as_list = partial(_parse_list, memoryview(text)[start:stop])
+        arrays[start, stop] = ScannedArray(found, forms, shape, lengths[:rows], as_list)
         values, lengths = values[size:], lengths[rows:]
-    return depth, arrays
+    return Scan(depth, arrays, skeleton[:kept].tobytes())
+
+
+def _parse_list(text: memoryview) -> Any:
+    return jiter.from_json(bytes(text), cache_mode="none")
 
 
 @helper
@@ -153,7 +150,7 @@ def _read_array(text: Array, at: int, end: int, values: Array, lengths: Array, r
     record[_START] = at
     for axis in range(_MAX_RANK):
         record[_EXTENTS + axis] = -1
-    floats, counts = values.view(np.float64), record[_COUNTS:]
+    counts = record[_COUNTS:]
     size = forms = depth = rank = 0
     after_value = after_comma = False
     while at < end:
@@ -201,12 +198,8 @@ def _read_array(text: Array, at: int, end: int, values: Array, lengths: Array, r
                     return False
                 values[u64(size)] = bits
                 if form != forms:
-                    # Integers among floats become floats, as long as that is exact.
-                    if (forms | form) & ANY_FLOAT:
-                        for i in range(size if forms & ANY_FLOAT else 0, size + (form == INTEGER)):
-                            if not -EXACT_INTEGERS <= values[i] <= EXACT_INTEGERS:
-                                return False
-                            floats[i] = values[i]
+                    if not join_forms(values, size, forms, form):
+                        return False
                     forms |= form
                 size += 1
                 if text[u64(at)] != _COMMA:
@@ -223,25 +216,28 @@ def _read_array(text: Array, at: int, end: int, values: Array, lengths: Array, r
 
 
 @kernel
-def _scan(text: Bytes, max_depth: int, values: LongsOut, lengths: IntsOut, records: LongsOut) -> tuple[int, int]:
+def _scan(
+    text: Bytes, max_depth: int, values: LongsOut, lengths: IntsOut, records: LongsOut, skeleton: BytesOut
+) -> tuple[int, int, int]:
     end = len(text)
     while end and text[end - 1] != _CLOSE:
         end -= 1
-    at = found = used = rows = depth = deepest = 0
+    at = found = used = rows = depth = deepest = kept = 0
     # Only the root and the members of objects are tried, which keeps the scan linear.
     starts_member = True
     while at < len(text) and deepest <= max_depth:
         byte = text[u64(at)]
         if byte == _OPEN and starts_member:
             record = records[found * _RECORD :]
-            if _read_array(text, at, end, values[used:], lengths[rows:], record):
+            if _read_array(text, at, end, values[used:], lengths[rows:], record) and record[_STOP] - at >= _MIN_BYTES:
                 deepest = max(deepest, depth + record[_RANK])
-                if record[_STOP] - at >= _MIN_BYTES:
-                    found += 1
-                    used += record[_COUNT]
-                    rows += record[_EXTENTS] if record[_RANK] > 1 else 0
+                found += 1
+                used += record[_COUNT]
+                rows += record[_EXTENTS] if record[_RANK] > 1 else 0
                 at, starts_member = record[_STOP], False
                 continue
+        skeleton[u64(kept)] = byte
+        kept += 1
         if byte == _QUOTE:
             at += 1
             while at < len(text) and text[u64(at)] != _QUOTE:
@@ -253,4 +249,4 @@ def _scan(text: Bytes, max_depth: int, values: LongsOut, lengths: IntsOut, recor
             depth -= 1
         starts_member = byte == _COLON or (starts_member and _is_space(byte))
         at += 1
-    return found, deepest
+    return found, deepest, kept

@@ -2,7 +2,6 @@
 
 import json
 import math
-import secrets
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Any
@@ -13,18 +12,16 @@ import orjson
 
 from ops.dtypes import Array
 from ops.scalars import name_non_finite
-from schemas.json_arrays import ScannedArray, scan_arrays
+from schemas.json_arrays import scan_arrays
 from schemas.reading import Body, Limits, Reserve, Unreadable
+from schemas.scanned import lift_out, put_back
 
 _SCAN_FROM_BYTES = 2048
 # What each mark in the text stands for, at most, in bytes of Python objects.
-_OBJECT_BYTES = {b"[": 96, b":": 160, b",": 48, b'"': 24}
+_OBJECT_BYTES = {b"[": 96, b":": 160, b",": 48, b'"': 48}
 # An element's text, with its comma and any quotes, at most.
 _TEXT_BYTES = {"b": 6, "u": 6, "i": 23, "f": 25}
 _BATCH = 16384
-_PLACEHOLDER = secrets.token_hex(8)
-# Members that hold settings, which are wanted as plain lists whatever their size.
-_NEVER_TENSORS = frozenset({"args", "parameters", "shape"})
 _OUTLINE = bytes.maketrans(b"{E123456789", b"[e000000000")
 _LONG_NUMBER = b"0" * 200
 # orjson escapes every NUL that it writes, so a bare one can mark where an array goes.
@@ -39,22 +36,14 @@ def read_json(body: Body, limits: Limits, reserve: Reserve) -> Any:
         outline = text.translate(_OUTLINE, b"+")
         if outline.count(b"[") <= limits.max_nesting:
             return _parse(text, outline, body)
-    depth, found = scan_arrays(body, limits.max_nesting)
+    depth, arrays, skeleton = scan_arrays(body, limits.max_nesting)
     limits.check_nesting(depth)
-    pieces: list[Body] = []
-    arrays: dict[str, ScannedArray] = {}
-    done = 0
-    for start, stop, array in found:
-        placeholder = f"{_PLACEHOLDER}{len(arrays)}"
-        arrays[placeholder] = array
-        pieces += (body[done:start], f'"{placeholder}"'.encode())
-        done = stop
-    text = b"".join([*pieces, body[done:]])
-    outline = text.translate(_OUTLINE, b"+")
+    text, placeholders = lift_out(body, arrays, orjson.dumps)
+    outline = skeleton.translate(_OUTLINE, b"+")
     objects = sum(outline.count(mark) * size for mark, size in _OBJECT_BYTES.items())
     reserve(objects + 3 * len(text) + sum(array.values.nbytes for array in arrays.values()))
     document = _parse(text, outline, body)
-    return _put_back(document, arrays, plain=False) if arrays else document
+    return put_back(document, dict(zip(placeholders, arrays.values(), strict=True))) if arrays else document
 
 
 def _parse(text: bytes, outline: bytes, body: Body) -> Any:
@@ -74,16 +63,6 @@ def _parse(text: bytes, outline: bytes, body: Body) -> Any:
 def _float_unless_too_large(literal: str) -> float:
     number = float(literal)
     return int(math.copysign(1, number)) * 10**400 if math.isinf(number) else number
-
-
-def _put_back(node: Any, arrays: dict[str, ScannedArray], *, plain: bool) -> Any:
-    if type(node) is str and node in arrays:
-        return arrays[node].as_list() if plain else arrays[node]
-    if type(node) is dict:
-        return {name: _put_back(member, arrays, plain=plain or name in _NEVER_TENSORS) for name, member in node.items()}
-    if type(node) is list and node and type(node[0]) is dict:
-        return [_put_back(item, arrays, plain=plain) for item in node]
-    return node
 
 
 def text_bytes(array: Array) -> int:

@@ -7,7 +7,7 @@ from ops.dtypes import parse_dtype
 from ops.errors import Invalid, quote
 from ops.scalars import name_non_finite
 from schemas.elements import from_bytes
-from schemas.json_arrays import ScannedArray
+from schemas.scanned import ScannedArray
 
 _DTYPE_OF = {"data": "dtype", "keys": "key_dtype", "values": "value_dtype"}
 

@@ -16,11 +16,12 @@ from ops.dtypes import ALL
 from ops.errors import Invalid, Refusal
 from ops.values import Rows, standalone
 from schemas.caffe2 import read_blob, write_blob
-from schemas.json_arrays import ScannedArray
+from schemas.framed_strings import read_strings, write_strings
 from schemas.json_codec import read_json, write_json
 from schemas.msgpack_codec import read_msgpack, write_msgpack
 from schemas.plain import to_plain
 from schemas.reading import Unreadable
+from schemas.scanned import ScannedArray
 from schemas.values import BlobRef, read_operand, write_value
 from tests.calls import pack
 from tests.test_conformance import load
@@ -107,6 +108,45 @@ def test_large_and_small_bodies_follow_the_same_rules():
     assert scanned > 1500
 
 
+def test_long_messagepack_arrays_follow_the_rules_of_short_ones():
+    chance, scanned = random.Random(0), 0
+    numbers = [
+        sign * (2**bits + step) for sign in (1, -1) for bits in (5, 7, 8, 15, 16, 31, 32, 53) for step in (-1, 0, 1)
+    ]
+    odd = [*numbers, 0, 2**63 - 1, 2**63, -(2**63), 0.5, 2.0, -0.0, 1e300, math.nan, math.inf]
+    odd += [True, False, None, "7", []]
+    for _ in range(3000):
+        palette = chance.sample(odd, chance.randint(1, 2)) + chance.choice([[], [1], [0.5]])
+        lengths = chance.choice([None, [2] * 50, [chance.randrange(5) for _ in range(60)]])
+        data = [chance.choices(palette, k=n) for n in lengths] if lengths else chance.choices(palette, k=100)
+        document = {chance.choice(["data", "rows"]): data} | chance.choice([{}, *({"dtype": name} for name in ALL)])
+        packed = msgspec.msgpack.encode(document)
+        # As float32, which some encoders use where it is exact.
+        packed = chance.choice(
+            [packed, packed.replace(b"\xcb" + struct.pack(">d", 0.5), b"\xca" + struct.pack(">f", 0.5))]
+        )
+        read = read_msgpack(packed, LIMITS, unlimited)
+        scanned += any(isinstance(member, ScannedArray) for member in read.values())
+        assert outcome(read) == outcome(document), document
+    assert scanned > 1500
+
+
+def test_long_messagepack_arrays_that_are_no_tensors_stay_lists():
+    long = list(range(200))
+    document = {"args": {"boundaries": long}, "shape": long, "steps": [{"args": {"a": long}}], "x": [long, {"a": 1}]}
+    assert read_msgpack(msgspec.msgpack.encode(document), LIMITS, unlimited) == document
+
+
+def test_framed_strings_of_every_length_survive():
+    strings = ["", "\0", "é😀", *("x" * size for size in (31, 32, 255, 256, 65535, 65536)), *map(str, range(20_000))]
+    framed = b"".join(struct.pack("<I", len(text.encode())) + text.encode() for text in strings)
+    assert b"".join(write_strings(np.array(strings, object))) == framed
+    assert read_strings(memoryview(framed), (len(strings),), "x", unlimited).tolist() == strings
+    with pytest.raises(Invalid, match="UTF-8") as refusal:
+        read_strings(memoryview(framed + b"\1\0\0\0\xff"), (len(strings) + 1,), "x", unlimited)
+    assert refusal.value.field == f"x[{len(strings)}]"
+
+
 def test_the_scanner_accepts_only_what_is_json():
     chance = random.Random(0)
     for _ in range(20_000):
@@ -153,6 +193,7 @@ def test_broken_messagepack_is_refused_clearly():
         {"dtype": "int16", "shape": [2, 2], "data": np.arange(4, dtype="i2")},
         {"key_dtype": "string", "keys": ["a", "b" * 40], "values": [1, -(2**40)]},
         {"rows": [[1.5, math.nan], [], [300] * 20], "dtype": 1},
+        {"rows": [[1.5, 2**40], [], [-300] * 100]},
         {"keys": np.arange(2), "key_dtype": "int64", "frozen": True, "max_elements": 9},
     ]
     for _ in range(20_000):

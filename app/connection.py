@@ -2,7 +2,7 @@
 
 uvicorn's own starts a task and a timer for each request, copies a body five times, and pauses
 the socket every 64 KiB. That costs more than most of our requests do. This one keeps one task and
-one timer for a connection, and hands body pieces on as they come.
+one timer for a connection, and has the socket fill a large body's final buffer.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from uvicorn.server import ServerState
 from app.errors import TooSlow
 from app.problems import refuse
 from ops.errors import Refusal, TooLarge
-from schemas.reading import Unreadable
+from schemas.reading import Body, Unreadable
 
 _LONGEST_HEAD = 64 * 1024
 _LINGER_SECONDS = 5
@@ -35,6 +35,8 @@ _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode
 _ASGI = {"version": "3.0", "spec_version": "2.3"}
 _CLOSE = (b"connection", b"close")
 _header_line = b": ".join
+# Every connection reads into this, and has parsed it before the next one reads.
+_SCRATCH = memoryview(bytearray(256 * 1024))
 
 log = logging.getLogger("opserve")
 
@@ -46,6 +48,8 @@ class Exchange:
     head = b""
     # When the client must have sent more. Each piece earns it some time, up to the timeout.
     due = math.inf
+    # The part of the application's buffer that the socket has yet to fill.
+    unfilled: memoryview | None = None
 
     def __init__(self, connection: "Connection", scope: Scope, keep_alive: bool) -> None:
         self.connection, self.scope, self.keep_alive = connection, scope, keep_alive
@@ -54,8 +58,14 @@ class Exchange:
     def _awaits_invitation(self) -> bool:
         return not self.invited and dict(self.scope["headers"]).get(b"expect", b"").lower() == b"100-continue"
 
-    async def receive(self) -> Message:
+    async def receive(self, into: memoryview | None = None) -> Message:
+        """Beyond ASGI, `into` takes all the rest of a body whose length is known."""
         connection, pieces = self.connection, self.pieces
+        if into is not None:
+            while pieces:
+                piece = self._next_piece()
+                into[: len(piece)], into = piece, into[len(piece) :]
+            self.unfilled = into
         while not pieces and (self.drained or not self.received):
             if connection.transport.is_closing():
                 return {"type": "http.disconnect"}
@@ -64,11 +74,20 @@ class Exchange:
                 connection.flush()
             self.invited = True
             await self._more_of_the_body()
-        piece = pieces.popleft() if pieces else b""
-        connection.buffered -= len(piece)
-        self.due += len(piece) / _SLOWEST_BYTES_PER_SECOND
+        piece = self._next_piece() if pieces else b""
         self.drained = self.received and not pieces
         return {"type": "http.request", "body": piece, "more_body": not self.drained}
+
+    def _next_piece(self) -> bytes:
+        piece = self.pieces.popleft()
+        self.connection.buffered -= len(piece)
+        self.due += len(piece) / _SLOWEST_BYTES_PER_SECOND
+        return piece
+
+    def note_filled(self, size: int) -> None:
+        self.unfilled = self.unfilled and self.unfilled[size:]
+        latest = self.connection.loop.time() + self.connection.client_timeout
+        self.due = min(self.due + size / _SLOWEST_BYTES_PER_SECOND, latest)
 
     async def _more_of_the_body(self) -> None:
         connection, now = self.connection, self.connection.loop.time()
@@ -82,7 +101,7 @@ class Exchange:
     async def send(self, message: Message) -> None:
         connection = self.connection
         if "status" in message:
-            headers = message["headers"]
+            headers, self.unfilled = message["headers"], None
             # A client that was never invited to send its body may or may not send it.
             if _CLOSE in headers or connection.retiring or (not self.received and self._awaits_invitation()):
                 self.keep_alive = False
@@ -103,7 +122,7 @@ class Exchange:
         self.head = b""
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     def __init__(self, client_timeout: float, config: Config, server_state: ServerState, **_: object) -> None:
         self._app: Any = config.loaded_app
         self.client_timeout = client_timeout
@@ -158,7 +177,23 @@ class Connection(asyncio.Protocol):
             self.congested.set_result(None)
         self.congested = None
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return (self._incoming and self._incoming.unfilled) or _SCRATCH
+
+    def buffer_updated(self, nbytes: int) -> None:
+        exchange = self._incoming
+        if not (exchange and exchange.unfilled):
+            self._parse(_SCRATCH[:nbytes])
+            return
+        self._active = True
+        exchange.note_filled(nbytes)
+        if not exchange.unfilled:
+            # The old parser still waits for the bytes that went past it.
+            self._parser = self._new_parser()
+            self.on_message_complete()
+            self.wake()
+
+    def _parse(self, data: Body) -> None:
         if self._fault:
             return
         self._head_bytes += len(data)

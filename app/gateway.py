@@ -19,7 +19,7 @@ from ops.errors import Refusal
 
 # What takes about a millisecond to decode, and so may stay on the event loop.
 _HURRIED_JSON_BYTES, _HURRIED_BINARY_BYTES = 1 << 19, 1 << 20
-_ONE_WRITE_BYTES = 1 << 20
+_ONE_WRITE_BYTES = 1 << 18
 _REQUEST_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
 
 log = logging.getLogger("opserve")

@@ -1,13 +1,18 @@
 """Bodies in and out over ASGI, within the limits and the budget."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import cast
 
 import numpy as np
-from starlette.types import Receive, Send
+from starlette.types import Message, Receive, Send
 
-from app.request import Request
+from app.request import HEADER_LENGTH, Request
 from schemas.reading import Body, Unreadable
 
+# See Exchange.receive.
+ReceiveInto = Callable[[memoryview], Awaitable[Message]]
+
+_ALIGNMENT = 8
 _SEND_BYTES = 1 << 20
 _JOIN_BYTES = 1 << 16
 
@@ -22,18 +27,32 @@ async def receive_body(request: Request, receive: Receive) -> Body:
     if not chunked and message.get("more_body") is False:
         whole: bytes = message["body"]
         return whole
-    body, size = bytearray() if chunked else np.empty(declared, np.uint8).data, 0
+    if message["type"] == "http.request" and not chunked:
+        body, first = _buffer_for(request, declared), message["body"]
+        body[: len(first)] = first
+        if (await cast(ReceiveInto, receive)(body[len(first) :]))["type"] == "http.request":
+            return body
+        raise _hung_up()
+    joined = bytearray()
     while message["type"] == "http.request":
-        piece = message["body"]
-        if chunked:
-            request.check_body_size(size + len(piece))
-            request.reserve(len(piece))
-        body[size : size + len(piece)] = piece
-        size += len(piece)
+        request.check_body_size(len(joined) + len(message["body"]))
+        request.reserve(len(message["body"]))
+        joined += message["body"]
         if not message["more_body"]:
-            return memoryview(body)
+            return memoryview(joined)
         message = await receive()
-    raise Unreadable("The client hung up in mid-body.", code="client_gone")
+    raise _hung_up()
+
+
+def _buffer_for(request: Request, size: int) -> memoryview:
+    """Placed so that the tensors after a /v2 body's JSON are aligned, which spares them a copy."""
+    json_size = request.headers.get(HEADER_LENGTH, b"")[-3:]
+    shift = -int(json_size) % _ALIGNMENT if json_size.isdigit() else 0
+    return np.empty(shift + size, np.uint8).data[shift:]
+
+
+def _hung_up() -> Unreadable:
+    return Unreadable("The client hung up in mid-body.", code="client_gone")
 
 
 async def send_pieces(send: Send, pieces: Sequence[Body]) -> None:

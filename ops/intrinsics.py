@@ -125,6 +125,29 @@ def order_lanes(_: Any, array: Any, first: Any, second: Any) -> Any:
     return types.void(array, types.int64, types.int64), emit
 
 
+@intrinsic
+def transpose_square(_: Any, array: Any, start: Any) -> Any:
+    """Transpose the LANES by LANES elements from `start`, in place."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector, half = ir.VectorType(context.get_data_type(array.dtype), LANES), LANES // 2
+        first = _address(context, builder, array, args[0], args[1], vector)
+        addresses = [builder.gep(first, [_INT(row)]) for row in range(LANES)]
+        rows = [builder.load(address, align=1) for address in addresses]
+        zips = [[low + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for low in (0, half)]
+        # Each round interleaves the upper rows with the lower, as in a perfect shuffle.
+        for _ in range(half.bit_length()):
+            rows = [
+                builder.shuffle_vector(rows[row], rows[row + half], ir.VectorType(_INT, LANES)(picks))
+                for row in range(half)
+                for picks in zips
+            ]
+        for row, address in zip(rows, addresses, strict=True):
+            builder.store(row, address, align=1)
+
+    return types.void(array, types.int64), emit
+
+
 def _from_half(builder: Any, half: Any) -> Any:
     """Turn the bits of float16, one or a vector of them, into float32.
 

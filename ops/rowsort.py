@@ -10,12 +10,12 @@ from typing import Annotated
 import numpy as np
 
 from ops.dtypes import BOUNDS, NAME_OF, Array
-from ops.intrinsics import LANES, order_lanes
-from ops.jit import Buffer, IdsOut, IntsOut, Longs, kernel
+from ops.intrinsics import LANES, choose, copy_bytes, order_lanes, transpose_square
+from ops.jit import Buffer, IdsOut, IntsOut, Longs, helper, kernel
 
 _WIDEST = 256
-_STEP = 8
-_GROUPS = _WIDEST // _STEP + 1
+_SQUARE = LANES * LANES
+_GROUPS = _WIDEST // LANES + 1
 
 Comparators = Annotated[Array, Buffer(("uint16",))]
 # For each group: the rows that wait for its lanes to fill, and then their count.
@@ -37,10 +37,10 @@ def _batcher_network(width: int) -> Array:
 
 
 def _networks() -> tuple[Array, Array]:
-    """A network for each multiple of _STEP, end to end, and where each starts."""
+    """A network for each multiple of LANES, end to end, and where each starts."""
     networks = []
     full = {2**power: _batcher_network(2**power) for power in range(1, _WIDEST.bit_length())}
-    for width in range(0, _WIDEST + 1, _STEP):
+    for width in range(0, _WIDEST + 1, LANES):
         network = full[min(size for size in full if size >= width)]
         networks.append((network[network[:, 1] < width] * LANES).ravel())
     return np.concatenate(networks).astype(np.uint16), np.cumsum([0, *map(len, networks)])
@@ -59,6 +59,28 @@ def sort_unique_rows(values: Array, offsets: Array) -> tuple[Array, Array]:
             values[start:stop].sort()
     lengths = np.empty(len(offsets) - 1, np.int32)
     return lengths, values[: _drop_repeats(values, offsets, lengths)]
+
+
+@helper
+def _lay_out(lanes: Array, lane: int, values: Array, start: int, stop: int, padding: int) -> None:
+    """Spread a row over the same line of each square. Only its last piece can be short."""
+    at = lane * LANES
+    while start + LANES < stop:
+        copy_bytes(lanes, at, values, start, LANES * values.itemsize)
+        at, start = at + _SQUARE, start + LANES
+    for i in range(LANES):
+        lanes[np.uint64(at + i)] = choose(start + i < stop, values[np.uint64(min(start + i, stop - 1))], padding)
+
+
+@helper
+def _take_back(lanes: Array, lane: int, values: Array, start: int, stop: int) -> None:
+    at = lane * LANES
+    while start + LANES < stop:
+        copy_bytes(values, start, lanes, at, LANES * values.itemsize)
+        at, start = at + _SQUARE, start + LANES
+    for i in range(LANES):
+        within = min(i, stop - 1 - start)
+        values[np.uint64(start + within)] = lanes[np.uint64(at + within)]
 
 
 @kernel
@@ -84,7 +106,7 @@ def _sort_short_rows(
             too_long += length > _WIDEST
             if not 1 < length <= _WIDEST:
                 continue
-            group = (length + _STEP - 1) // _STEP
+            group = (length + LANES - 1) // LANES
             waiting[group, counts[group]] = turn
             counts[group] += 1
             if counts[group] < LANES:
@@ -93,20 +115,18 @@ def _sort_short_rows(
             group = turn - rows
             if not counts[group]:
                 continue
-        for i in range(group * _STEP * LANES):
-            lanes[i] = padding
         for lane in range(counts[group]):
-            at = np.uint64(lane)
-            for i in range(np.uint64(offsets[waiting[group, lane]]), np.uint64(offsets[waiting[group, lane] + 1])):
-                lanes[at] = values[i]
-                at += np.uint64(LANES)
+            row = waiting[group, lane]
+            _lay_out(lanes, lane, values, offsets[row], offsets[row + 1], padding)
+        for square in range(group):
+            transpose_square(lanes, square * _SQUARE)
         for i in range(np.uint64(starts[group]), np.uint64(starts[group + 1]), np.uint64(2)):
             order_lanes(lanes, comparators[i], comparators[i + np.uint64(1)])
+        for square in range(group):
+            transpose_square(lanes, square * _SQUARE)
         for lane in range(counts[group]):
-            at = np.uint64(lane)
-            for i in range(np.uint64(offsets[waiting[group, lane]]), np.uint64(offsets[waiting[group, lane] + 1])):
-                values[i] = lanes[at]
-                at += np.uint64(LANES)
+            row = waiting[group, lane]
+            _take_back(lanes, lane, values, offsets[row], offsets[row + 1])
         counts[group] = 0
     return too_long
 

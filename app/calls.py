@@ -224,6 +224,8 @@ def _references(plan: Plan, call: Call) -> dict[Key, BlobRef]:
 def _access(plan: Plan, call: Call, eager: bool, *also_read: str) -> Access:
     """With `eager`, lock even what the steps seldom change."""
     keys = {key: BLOBS + reference.name for key, reference in _references(plan, call).items()}
+    if not plan.in_place and not call.save:
+        return Access({*keys.values(), *also_read})
     change = {keys[each.key] for each in plan.in_place if (each.always or eager) and each.key in keys}
     touch: set[str] = set()
     for output, name in call.save.items():

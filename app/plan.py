@@ -29,7 +29,7 @@ class Step:
     binding: Binding
     sources: dict[str, Key]
     # None where the call brings the arguments.
-    args: dict[str, Any] | None
+    args: Mapping[str, Any] | None
     # For each of the operator's outputs, the name that it gets, if it is wanted.
     targets: list[str | None]
     place: str | None = None

@@ -80,6 +80,14 @@ def load_word(_: Any, array: Any, position: Any) -> Any:
 
 
 @intrinsic
+def store_word(_: Any, array: Any, position: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, array, args[0], args[1], _LONG), align=1)
+
+    return types.void(array, types.int64, types.uint64), emit
+
+
+@intrinsic
 def copy_bytes(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         into = _address(context, builder, target, args[0], args[1], _BYTE)

@@ -1,6 +1,8 @@
 """The documents that callers send. Pydantic checks their outline; elements are read elsewhere."""
 
 import re
+from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any, Generic, NotRequired, TypeVar
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, WithJsonSchema, with_config
@@ -181,9 +183,16 @@ class Reader(Generic[Document]):
         return checked
 
 
-def read_arguments(operator: Operator, given: dict[str, Any]) -> dict[str, Any]:
-    if not given and not operator.arguments:
-        return given
+def read_arguments(operator: Operator, given: dict[str, Any]) -> Mapping[str, Any]:
+    return _checked_arguments(operator, given) if given else _default_arguments(operator)
+
+
+@cache
+def _default_arguments(operator: Operator) -> Mapping[str, Any]:
+    return _checked_arguments(operator, {})
+
+
+def _checked_arguments(operator: Operator, given: dict[str, Any]) -> dict[str, Any]:
     if given.keys() - operator.arguments.keys():
         raise _first_unknown("argument", given, frozenset(operator.arguments), "args")
     try:

@@ -10,13 +10,15 @@ import jiter
 import numpy as np
 import orjson
 
-from ops.dtypes import Array
+from ops.dtypes import BOOL, IDS, NAME_OF, Array
 from ops.scalars import name_non_finite
 from schemas.json_arrays import scan_arrays
+from schemas.json_integers import write_integers
 from schemas.reading import Body, Limits, Reserve, Unreadable
 from schemas.scanned import lift_out, put_back
 
 _SCAN_FROM_BYTES = 2048
+_KERNEL_FROM_ELEMENTS = 512
 # What each mark in the text stands for, at most, in bytes of Python objects.
 _OBJECT_BYTES = {b"[": 96, b":": 160, b",": 48, b'"': 48}
 # An element's text, with its comma and any quotes, at most.
@@ -104,7 +106,10 @@ def _array_text(array: Array, int64_as_string: bool) -> bytes:
     if kind == "f":
         # As float64, so that a reader that parses doubles gets the very same number.
         array = array.astype(np.float64, copy=False)
-    text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)
+    if len(array) >= _KERNEL_FROM_ELEMENTS and NAME_OF[array.dtype] in IDS + BOOL:
+        text = write_integers(array)
+    else:
+        text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)
     if kind == "f" and b"n" in text:
         odd = array[~np.isfinite(array)].tolist()
         names = (name_non_finite(number).encode() for number in odd)

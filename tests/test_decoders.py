@@ -187,6 +187,16 @@ def test_replies_restore_every_bit(count):
         assert bytes(read_msgpack(packed, LIMITS, unlimited)["a"]["data"]) == array.tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_long_arrays_of_ids_are_written_digit_for_digit(dtype):
+    chance, bounds = random.Random(0), np.iinfo(dtype)
+    numbers = [sign * (10**power + step) for sign in (1, -1) for power in range(19) for step in (-1, 0, 1)]
+    numbers += [*range(10_000), *range(0, 10**8, 10_000), bounds.min, bounds.max]
+    numbers += [chance.randrange(-(2**bits), 2**bits) for bits in range(64) for _ in range(100)]
+    numbers = [number for number in numbers if bounds.min <= number <= bounds.max]
+    assert b"".join(write_json(np.array(numbers, dtype))).decode() == json.dumps(numbers, separators=(",", ":"))
+
+
 def test_broken_messagepack_is_refused_clearly():
     chance, accepted = random.Random(0), 0
     documents = [

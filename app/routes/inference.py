@@ -1,7 +1,7 @@
 """/v2: the Open Inference Protocol. A model is an operator on tensors, or SESSION.PIPELINE."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from importlib.metadata import version
 from time import perf_counter
@@ -82,7 +82,7 @@ def _read(request: Request) -> Inference:
     return read_inference(body, length, request.service.limits, request.reserve)
 
 
-def _arguments(operator: Operator, parameters: dict[str, Any]) -> dict[str, Any]:
+def _arguments(operator: Operator, parameters: dict[str, Any]) -> Mapping[str, Any]:
     try:
         return read_arguments(operator, parameters)
     except Invalid as refusal:

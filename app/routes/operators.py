@@ -1,5 +1,6 @@
 """/v1/ops: describe an operator, run it, or infer its shapes."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -52,7 +53,7 @@ def get_operator(request: Request) -> Reply:
     return request.reply(describe_operator(_named_operator(request)))
 
 
-def _read_body(operator: Operator, request: Request) -> tuple[Plan, dict[str, Any], dict[str, Any], dict[str, str]]:
+def _read_body(operator: Operator, request: Request) -> tuple[Plan, dict[str, Any], Mapping[str, Any], dict[str, str]]:
     """The plan, the inputs as written, the arguments, and what to save."""
     body = _read_call(request.document(if_empty={}))
     written, save = body.get("inputs", {}), body.get("save", {})

@@ -6,6 +6,8 @@ then one record for each change since. Records live under the blob's id, so a re
 
 import secrets
 import time
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -141,6 +143,10 @@ def decode(stored: bytes, kind: type[Stored]) -> Stored:
         return msgspec.msgpack.decode(payload, type=kind)
     except (msgspec.DecodeError, UnicodeError):
         raise damaged("an entry is of the wrong kind") from None
+
+
+# For the entries that every request reads, which seldom change.
+decode_again: Callable[[bytes, type], Any] = lru_cache(maxsize=4096)(decode)
 
 
 def damaged(how: str) -> Damaged:

@@ -26,7 +26,7 @@ def tenant_prefix(space: str) -> str:
 
 
 def live_session(stored: bytes | None) -> Session | None:
-    session = None if stored is None else layout.decode(stored, Session)
+    session = None if stored is None else layout.decode_again(stored, Session)
     return None if session is None or session.gone else session
 
 

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from app.errors import Damaged, StartupError, StoreFull, Unavailable
@@ -32,9 +33,9 @@ _SCHEMA = f"""
 _UPSERT = "INSERT INTO entries VALUES (?, ?, ?) ON CONFLICT (space, key) DO UPDATE SET value = excluded.value"
 # SQLite has no checksums, and a damaged index may lead to another row. That reads as empty, which fails ours.
 _SELECT = """
-    SELECT listed.key, coalesce(held.value, x'') FROM entries AS listed
+    SELECT listed.key, coalesce(held.value, x'') FROM (VALUES {keys}) AS wanted
+    CROSS JOIN entries AS listed ON listed.key = wanted.column1 AND listed.space = ?
     LEFT JOIN entries AS held ON held.rowid = listed.rowid AND held.key = listed.key AND held.space = listed.space
-    WHERE listed.space = ? AND listed.key IN
 """
 
 
@@ -203,11 +204,16 @@ def _ask(connection: sqlite3.Connection, query: str) -> int:
     return int(connection.execute(query).fetchall()[0][0])
 
 
+@cache
+def _selection(key_count: int) -> str:
+    return _SELECT.format(keys=",".join(["(?)"] * key_count))
+
+
 def _select(connection: sqlite3.Connection, space: str, keys: Sequence[str]) -> list[bytes | None]:
     found: dict[str, bytes] = {}
     for start in range(0, len(keys), _KEYS_PER_QUERY):
         batch = keys[start : start + _KEYS_PER_QUERY]
-        found.update(connection.execute(f"{_SELECT}(?{',?' * (len(batch) - 1)})", (space, *batch)))
+        found.update(connection.execute(_selection(len(batch)), (*batch, space)))
     return list(map(found.get, keys))
 
 

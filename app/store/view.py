@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -30,11 +29,6 @@ class Access(NamedTuple):
     renews: bool = True
 
 
-@lru_cache(maxsize=4096)
-def _decode_head(stored: bytes) -> Head:
-    return layout.decode(stored, Head)
-
-
 def no_such_session(space: str) -> NotFound:
     return NotFound(f"There is no session {quote(space.partition('/')[2])}.", code="session_not_found")
 
@@ -52,7 +46,11 @@ class View:
         keys = [SESSION, *self._keys, QUEUE] if self.access.writes else [SESSION, *self._keys]
         stored = self._stored = dict(zip(keys, self.backend.get(self.space, keys), strict=True))
         self.session = spaces.live_session(stored[SESSION])
-        self.heads = {key: _decode_head(raw) for key in self._keys if self.session and (raw := stored[key]) is not None}
+        self.heads = {
+            key: layout.decode_again(raw, Head)
+            for key in self._keys
+            if self.session and (raw := stored[key]) is not None
+        }
 
     def open(self, *, hurried: bool) -> None:
         """With `hurried`, raise WouldBlock rather than wait for a lock, a load or a write."""

@@ -24,7 +24,7 @@ def test_map_history(dtype, seed):
     pool.sort()
     table, replica, model = Map(dtype, "int64"), Map(dtype, "int64"), {}
     for _ in range(60):
-        before, lent, draft = contents(table), table.export(), dict(model)
+        before, exported, draft = contents(table), table.export(), dict(model)
         changes = table.begin()
         for _ in range(chance.randint(1, 3)):
             keys = chance.choices(pool, k=chance.choice([1, 10, 500]))
@@ -35,7 +35,7 @@ def test_map_history(dtype, seed):
             for key, value in zip(keys, values, strict=True):
                 draft[key] = draft.get(key, value) if policy == "first" else value
             assert table.upsert(tensor(keys, dtype), np.array(values), policy) == len(draft) - size
-        assert [column.tolist() for column in lent] == before
+        assert [column.tolist() for column in exported] == before
         if chance.random() < 0.3:
             table.roll_back()
             assert contents(table) == before

@@ -1,7 +1,6 @@
 """In process, on one core. opserve's time is the engine's, with every check; Caffe2's is that of its C++ net alone,
 with inputs fed beforehand and output buffers reused. Caffe2 has no look-up in a map, so MapLookup runs beside its
-IndexGet. Look-ups get fresh keys in each round. The plain
-copy moves as many bytes as the operator must.
+IndexGet. Look-ups get fresh keys in each round. The plain copy moves as many bytes as the operator must.
 """
 
 from collections.abc import Callable, Mapping

@@ -106,6 +106,8 @@ class Request:
         self._needed, self._worked = self._checkpoint, 0
 
     def release(self) -> None:
+        # Scanned arrays refer back to this request, and the cycle would keep the body alive.
+        self._decoded = None
         if self._held:
             self.service.budget.give_back(self._held)
             self._held = 0

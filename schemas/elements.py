@@ -151,7 +151,8 @@ class Elements(Untyped):
         if values.dtype == NUMPY[dtype]:
             return values
         with np.errstate(over="ignore", invalid="ignore"):
-            converted = values.astype(dtype)
+            # Integers round as those in a short array do, by way of float64.
+            converted = (values.astype(np.float64, copy=False) if dtype in FLOATS else values).astype(dtype, copy=False)
         if dtype in FLOATS:
             suspect = np.isinf(converted)
             if suspect.any():

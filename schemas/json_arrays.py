@@ -4,10 +4,10 @@ The scan only ever accepts. An array with anything unusual in it stays in the te
 JSON library reads it and the rules for single elements say what is wrong.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import jiter
 import numpy as np
 
 from ops.dtypes import Array
@@ -42,7 +42,7 @@ class Scan(NamedTuple):
     skeleton: bytes
 
 
-def scan_arrays(text: Body, max_depth: int) -> Scan:
+def scan_arrays(text: Body, max_depth: int, parse: Callable[[Body], Any]) -> Scan:
     # Room for the densest text; pages that are never written cost nothing.
     values = np.empty(len(text) // 2 + 1, np.int64)
     lengths = np.empty(len(text) // 3 + 1, np.int32)
@@ -54,14 +54,10 @@ def scan_arrays(text: Body, max_depth: int) -> Scan:
         rows = extents[0] if rank > 1 else 0
         shape = tuple(None if extent == _RAGGED else extent for extent in extents[:rank])
         found = values[:size].view(np.float64) if forms & ANY_FLOAT else values[:size]
-        as_list = partial(_parse_list, memoryview(text)[start:stop])
+        as_list = partial(parse, memoryview(text)[start:stop])
         arrays[start, stop] = ScannedArray(found, forms, shape, lengths[:rows], as_list)
         values, lengths = values[size:], lengths[rows:]
     return Scan(depth, arrays, skeleton[:kept].tobytes())
-
-
-def _parse_list(text: memoryview) -> Any:
-    return jiter.from_json(bytes(text), cache_mode="none")
 
 
 @helper

@@ -3,7 +3,8 @@
 import json
 import math
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import jiter
@@ -25,6 +26,7 @@ _OBJECT_BYTES = {b"[": 96, b":": 160, b",": 48, b'"': 48}
 _TEXT_BYTES = {"b": 6, "u": 6, "i": 23, "f": 25}
 _BATCH = 16384
 _OUTLINE = bytes.maketrans(b"{E123456789", b"[e000000000")
+_BLANKS = (b" " * ord("\n") + b"\n").ljust(256)
 _LONG_NUMBER = b"0" * 200
 # orjson escapes every NUL that it writes, so a bare one can mark where an array goes.
 _GAP = orjson.Fragment(b"\0")
@@ -37,24 +39,46 @@ def read_json(body: Body, limits: Limits, reserve: Reserve) -> Any:
         text = bytes(body)
         outline = text.translate(_OUTLINE, b"+")
         if outline.count(b"[") <= limits.max_nesting:
-            return _parse(text, outline, body)
-    depth, arrays, skeleton = scan_arrays(body, limits.max_nesting)
+            return _parse(text, outline)
+    depth, arrays, skeleton = scan_arrays(body, limits.max_nesting, partial(_parse_array, reserve))
     limits.check_nesting(depth)
     text, placeholders = lift_out(body, arrays, orjson.dumps)
     outline = skeleton.translate(_OUTLINE, b"+")
-    objects = sum(outline.count(mark) * size for mark, size in _OBJECT_BYTES.items())
-    reserve(objects + 3 * len(text) + sum(array.values.nbytes for array in arrays.values()))
-    document = _parse(text, outline, body)
-    return put_back(document, dict(zip(placeholders, arrays.values(), strict=True))) if arrays else document
+    reserve(_object_bytes(outline) + 3 * len(text) + sum(array.values.nbytes for array in arrays.values()))
+    if not arrays:
+        return _parse(text, outline)
+    try:
+        document = _parse(text, outline)
+    except Unreadable:
+        # Without its arrays the text has other line and column numbers.
+        reserve(3 * len(body))
+        _parse(_blanked(body, arrays), outline)
+        raise
+    return put_back(document, dict(zip(placeholders, arrays.values(), strict=True)))
 
 
-def _parse(text: bytes, outline: bytes, body: Body) -> Any:
+def _object_bytes(outline: bytes) -> int:
+    return sum(outline.count(mark) * size for mark, size in _OBJECT_BYTES.items())
+
+
+def _parse_array(reserve: Reserve, span: Body) -> Any:
+    text = bytes(span)
+    reserve(_object_bytes(text) + len(text))
+    return jiter.from_json(text, cache_mode="none")
+
+
+def _blanked(body: Body, spans: Iterable[tuple[int, int]]) -> bytes:
+    """The same lines and columns, with nothing between the brackets of each span."""
+    text = bytearray(body)
+    for start, stop in spans:
+        text[start + 1 : stop - 1] = text[start + 1 : stop - 1].translate(_BLANKS)
+    return bytes(text)
+
+
+def _parse(text: bytes, outline: bytes) -> Any:
     try:
         document = jiter.from_json(text, cache_mode="keys", catch_duplicate_keys=True)
     except ValueError as error:
-        if len(text) != len(body):
-            # Without its arrays the text has other line and column numbers.
-            return _parse(bytes(body), outline, body)
         raise Unreadable(f"The body is not valid UTF-8 JSON: {str(error)[:200]}.") from None
     if outline.find(b"e000") >= 0 or outline.find(_LONG_NUMBER) >= 0:
         # jiter reads 1e400 as Infinity, which would be a silent change.

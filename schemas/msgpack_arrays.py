@@ -3,10 +3,9 @@
 As with JSON, an array with anything unusual in it is left to the library.
 """
 
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from ops.dtypes import Array
@@ -51,7 +50,7 @@ def survey(body: Array, max_depth: int) -> Survey:
     return Survey(objects, depth, spans[: 3 * found].reshape(-1, 3).tolist() if found else [])
 
 
-def scan_array(span: Array, objects: int) -> ScannedArray | None:
+def scan_array(span: Array, objects: int, as_list: Callable[[], Any]) -> ScannedArray | None:
     """Read a surveyed array of numbers, or of rows of numbers."""
     values, lengths = np.empty(objects, np.int64), np.empty(objects, np.int32)
     size, rows, forms = _read_array(span, values, lengths)
@@ -59,7 +58,6 @@ def scan_array(span: Array, objects: int) -> ScannedArray | None:
         return None
     values, lengths = values[:size], lengths[:rows].copy()
     shape = (rows, size // rows if lengths.min() == lengths.max() else None) if rows else (size,)
-    as_list = partial(msgspec.msgpack.decode, span.data)
     return ScannedArray(values.view(np.float64) if forms & FLOAT else values, forms, shape, lengths, as_list)
 
 

@@ -1,6 +1,7 @@
 """MessagePack bodies. Large `bin` values are neither copied in nor copied out."""
 
 import secrets
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -40,20 +41,25 @@ def read_msgpack(body: Body, limits: Limits, reserve: Reserve) -> Any:
             found[start, stop] = None
             continue
         reserve(count * _BYTES_PER_SCANNED)
-        if array := scan_array(data[start:stop], count):
+        span = data[start:stop]
+        if array := scan_array(span, count, partial(_decode, span.data, count, reserve)):
             found[start, stop] = array
             objects -= count
     rest, placeholders = lift_out(memoryview(body), found, msgspec.msgpack.encode) if found else (body, [])
-    reserve(objects * _BYTES_PER_OBJECT + len(rest))
-    try:
-        document = _decoder.decode(rest)
-    except (msgspec.DecodeError, ValueError, TypeError, OverflowError) as error:
-        raise Unreadable(f"The body is not valid MessagePack: {str(error)[:200]}.") from None
+    document = _decode(rest, objects, reserve)
     lifted, done = {}, 0
     for placeholder, ((start, stop), array) in zip(placeholders, found.items(), strict=True):
         lifted[placeholder] = array or _aligned(data[done:stop], start + _BIN32_HEADER_BYTES - done)
         done = stop
     return put_back(document, lifted) if lifted else document
+
+
+def _decode(packed: Body, objects: int, reserve: Reserve) -> Any:
+    reserve(objects * _BYTES_PER_OBJECT + len(packed))
+    try:
+        return _decoder.decode(packed)
+    except (msgspec.DecodeError, ValueError, TypeError, OverflowError) as error:
+        raise Unreadable(f"The body is not valid MessagePack: {str(error)[:200]}.") from None
 
 
 def _aligned(span: Array, start: int) -> memoryview:

@@ -1,12 +1,13 @@
 """Large arrays that a scanner has read straight into numpy, and how they get past the document's parser."""
 
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ops.dtypes import Array
+from ops.errors import Invalid
 from ops.jit import helper
 from ops.scalars import EXACT_INTEGERS
 from schemas.reading import Body
@@ -17,7 +18,9 @@ ANY_FLOAT = FLOAT | QUOTED_FLOAT
 
 _PLACEHOLDER = secrets.token_hex(8)
 # Members that hold settings, which are wanted as plain lists whatever their size.
-_NEVER_TENSORS = frozenset({"args", "parameters", "shape"})
+_SETTINGS = frozenset({"args", "parameters", "shape"})
+# These others may have tensors within, but are none themselves.
+_NO_TENSOR = _SETTINGS | {"steps", "inputs", "outputs"}
 
 
 class ScannedArray(NamedTuple):
@@ -27,7 +30,7 @@ class ScannedArray(NamedTuple):
     forms: int
     shape: tuple[int | None, ...]
     row_lengths: Array
-    # The slow way, for the rules for single elements.
+    # The slow way, for the rules for single elements. It claims the memory that the list takes.
     as_list: Callable[[], list[Any]]
 
 
@@ -55,12 +58,23 @@ def lift_out(body: Body, spans: Iterable[tuple[int, int]], encode: Callable[[str
     return b"".join([*pieces, body[done:]]), placeholders
 
 
-def put_back(node: Any, lifted: Mapping[str, Any], *, plain: bool = False) -> Any:
+def put_back(document: Any, lifted: dict[str, Any]) -> Any:
+    restored = _restore(document, lifted, plain=False)
+    # A placeholder that stayed in the document could be stored, or quoted in an error.
+    if lifted:
+        raise Invalid("An array of elements must hold no objects, and no name may come twice in an object.")
+    return restored
+
+
+def _restore(node: Any, lifted: dict[str, Any], *, plain: bool) -> Any:
     if type(node) is str and node in lifted:
-        content = lifted[node]
+        content = lifted.pop(node)
         return content.as_list() if plain and type(content) is ScannedArray else content
     if type(node) is dict:
-        return {name: put_back(member, lifted, plain=plain or name in _NEVER_TENSORS) for name, member in node.items()}
+        return {
+            name: _restore(member, lifted, plain=plain or name in (_NO_TENSOR if type(member) is str else _SETTINGS))
+            for name, member in node.items()
+        }
     if type(node) is list and node and type(node[0]) is dict:
-        return [put_back(item, lifted, plain=plain) for item in node]
+        return [_restore(item, lifted, plain=plain) for item in node]
     return node

@@ -5,6 +5,7 @@ import json
 import math
 import random
 import struct
+import sys
 from decimal import Decimal
 
 import msgspec
@@ -29,6 +30,7 @@ from tests.test_conformance import load
 LIMITS = Settings().limits
 # Enough to make the array scanner run, and to make it keep an array.
 PADDING = " " * 2100
+ENCODINGS = [(read_json, msgspec.json.encode), (read_msgpack, msgspec.msgpack.encode)]
 ODD_ELEMENTS = [
     *["0", "-0", "1", "-1", "2.0", "1.5", "300", "70000", "1e2", "1E+2", "-0.0", "1e-400", "1e400", "1e40", "4.9e-324"],
     *["true", "false", "null", "NaN", "Infinity", "-Infinity"],
@@ -134,7 +136,30 @@ def test_long_messagepack_arrays_follow_the_rules_of_short_ones():
 def test_long_messagepack_arrays_that_are_no_tensors_stay_lists():
     long = list(range(200))
     document = {"args": {"boundaries": long}, "shape": long, "steps": [{"args": {"a": long}}], "x": [long, {"a": 1}]}
+    document |= {"outputs": long}
     assert read_msgpack(msgspec.msgpack.encode(document), LIMITS, unlimited) == document
+
+
+@pytest.mark.parametrize(("read", "encode"), ENCODINGS)
+def test_a_long_array_in_an_odd_place_leaves_no_placeholder(read, encode):
+    with pytest.raises(Invalid, match="must hold no objects"):
+        read(encode({"y": [1, {"a": list(range(1000))}]}), LIMITS, unlimited)
+
+
+@pytest.mark.parametrize(("read", "encode"), ENCODINGS)
+def test_a_scanned_array_claims_memory_before_it_becomes_a_list(read, encode):
+    claims = []
+    scanned = read(encode({"x": [[1], *[[]] * 10_000]}), LIMITS, claims.append)["x"]
+    claims.clear()
+    rows = scanned.as_list()
+    assert sum(claims) >= sum(map(sys.getsizeof, rows))
+
+
+@pytest.mark.parametrize(("read", "encode"), ENCODINGS)
+def test_an_integer_rounds_alike_in_short_and_long_arrays(read, encode):
+    documents = ({"dtype": "float32", "data": [2**60 + 2**36 + 1] * count} for count in (3, 1000))
+    short, long = (read_operand(read(encode(each), LIMITS, unlimited), "x", LIMITS.values) for each in documents)
+    assert short[0] == long[0]
 
 
 def test_framed_strings_of_every_length_survive():

@@ -7,7 +7,7 @@ import numpy as np
 
 from ops.arguments import Argument, Choice, Flag, Integer
 from ops.declaration import Example, Input, Output, lengths_of
-from ops.dtypes import FLOATS, NAME_OF, Array
+from ops.dtypes import FLOATS, INT32_MAX, NAME_OF, Array
 from ops.errors import Invalid
 from ops.jit import Buffer, Longs, kernel
 from ops.operator import op
@@ -87,7 +87,8 @@ def pack_segments(
         packed = _packed(data, padding, offsets, item_size, shape, left)
     if not return_presence_mask:
         return packed, None
-    return packed, _packed(np.ones(len(data), bool), np.zeros(1, bool), offsets, 1, shape[:2], left)
+    kept = offsets_of(np.minimum(lengths, min(width, INT32_MAX)))
+    return packed, _packed(np.ones(kept[-1], bool), np.zeros(1, bool), kept, 1, shape[:2], left)
 
 
 def _packed(data: Array, padding: Array, offsets: Array, item_size: int, shape: tuple[int, ...], left: bool) -> Array:

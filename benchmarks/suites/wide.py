@@ -38,6 +38,7 @@ _CLIENT = "client"
 _WAYS = (*OUR_PROTOCOLS, _CLIENT)
 _OVER_FLOOR, _OVER_PLAIN, _SCALING = "Time over floor", "Time over the plain case", "Ten times the input"
 _WORST = 8
+_TRIAL_SIZE = 2000
 
 
 def _in_process(value: Any) -> Any:
@@ -180,10 +181,19 @@ def _rounds(size: int) -> int:
     return 7 if size <= 10_000 else 3 if size <= 100_000 else 2
 
 
+def _runs(case: Case) -> bool:
+    try:
+        case.compute(1)
+    except Refusal:
+        return False
+    return True
+
+
 def _sizes(rig: Rig, operator: Operator) -> None:
     bench, earlier = rig.bench, dict[str, tuple[int, Figure]]()
     as_lists = any("rows" in each.kinds or each.dtypes == ("string",) for each in operator.inputs.values())
     sizes = [10, 10_000, 100_000] if bench.quick else [10, 10_000, 100_000, 1_000_000, 10_000_000]
+    plain = Variation(like_example=not _runs(Case(rig, Inputs(operator, _TRIAL_SIZE, Variation()))))
     for size in sizes if operator.inputs else sizes[:1]:
         names = {way: f"{operator.name}, {way}, {size:,}" for way in _WAYS}
         # Each way needs only its two largest sizes beside the small ones.
@@ -191,7 +201,7 @@ def _sizes(rig: Rig, operator: Operator) -> None:
         ways = [way for way in _WAYS if size in (10, 10_000, largest[way] // 10, largest[way])]
         if not (ways := [way for way in ways if bench.wants(names[way])]):
             continue
-        case = Case(rig, Inputs(operator, size, Variation()))
+        case = Case(rig, Inputs(operator, size, plain))
         case.compute(_rounds(size))
         for way in filter(case.suits, ways):
             contenders = dict(zip(("time", "floor"), case.contenders(way), strict=True))
@@ -211,12 +221,8 @@ def _variation(rig: Rig, operator: Operator, variation: Variation) -> None:
     if not names:
         return
     # A small trial shows whether the variation applies, and whether the operator takes such input.
-    trial = Case(rig, Inputs(operator, 2000, variation))
-    if not trial.inputs.varied:
-        return
-    try:
-        trial.compute(1)
-    except Refusal:
+    trial = Case(rig, Inputs(operator, _TRIAL_SIZE, variation))
+    if not (trial.inputs.varied and _runs(trial)):
         return
     plain_inputs = Inputs(operator, size, variation if variation.nan else Variation())
     if variation.nan:

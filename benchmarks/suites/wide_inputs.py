@@ -29,6 +29,8 @@ class Variation:
     missing: bool = False
     erased: bool = False
     nan: bool = False
+    # For an operator that refuses made-up numbers: those of its first example, over and over.
+    like_example: bool = False
     lists: int = 4
     # How tensors are written in JSON: "nested", "rows", "untyped" or "decimal".
     form: str | None = None
@@ -89,6 +91,10 @@ class Inputs:
             return self._table(declared)
         if name in self.stored:
             return self._numbers(declared, (self.table_size, _TRAILING_AXIS))
+        if self.variation.like_example:
+            example: Any = self.operator.examples[0].inputs[name]
+            typed = example if isinstance(example, dict) else {"data": example}
+            return np.resize(np.array(typed["data"], typed.get("dtype")), self.count)
         if self._wants_floats(declared) or not set(KEYS) & set(declared.dtypes):
             return self._numbers(declared, (self.count,))
         queries = any(declared.same == self.operator.inputs[table].same for table in self.stored)

@@ -29,6 +29,7 @@ _LINGER_SECONDS = 5
 # A body must average this rate, or a trickle could hold its memory for ever.
 _SLOWEST_BYTES_PER_SECOND = 64 * 1024
 _SMALL_REPLY = 4096
+_READ_BYTES = 1 << 20
 # Reading pauses when this much of a body, or this many pipelined requests, wait for the application.
 _BUFFERED_BYTES, _QUEUED_REQUESTS = 1 << 20, 16
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus}
@@ -178,7 +179,8 @@ class Connection(asyncio.BufferedProtocol):
         self.congested = None
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return (self._incoming and self._incoming.unfilled) or _SCRATCH
+        unfilled = self._incoming and self._incoming.unfilled
+        return unfilled[:_READ_BYTES] if unfilled else _SCRATCH
 
     def buffer_updated(self, nbytes: int) -> None:
         exchange = self._incoming
@@ -192,6 +194,15 @@ class Connection(asyncio.BufferedProtocol):
             self._parser = self._new_parser()
             self.on_message_complete()
             self.wake()
+        elif nbytes == _READ_BYTES:
+            # The event loop would read on and on, while other connections wait.
+            self._pause()
+            self.wake()
+
+    def _pause(self) -> None:
+        """Until the application asks for more."""
+        self._paused = True
+        self.transport.pause_reading()
 
     def _parse(self, data: Body) -> None:
         if self._fault:
@@ -209,8 +220,7 @@ class Connection(asyncio.BufferedProtocol):
         if self._head_bytes > _LONGEST_HEAD:
             self._fault = TooLarge(f"A request's line, headers and trailers are limited to {_LONGEST_HEAD} bytes.")
         if self.buffered > _BUFFERED_BYTES or len(self._queue) > _QUEUED_REQUESTS:
-            self._paused = True
-            self.transport.pause_reading()
+            self._pause()
         self.wake()
 
     def _decline_upgrade(self) -> bytes:

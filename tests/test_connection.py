@@ -53,6 +53,11 @@ def test_pipelined_requests_are_answered_in_order(wire):
     assert [wire.reply() for _ in range(40)] == [(200, ANSWER)] * 40
 
 
+def test_a_body_of_many_reads_ends_where_the_next_request_starts(wire):
+    wire.send(request(body=BODY.rjust(7_000_001)) + request(body=BODY.rjust(300_000)) + request())
+    assert [wire.reply() for _ in range(3)] == [(200, ANSWER)] * 3
+
+
 def test_a_request_that_comes_byte_by_byte(wire):
     wire.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     for byte in request():

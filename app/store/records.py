@@ -19,8 +19,11 @@ from ops.strings import in_batches
 from ops.tables import Index, Map
 from ops.values import Value
 
-# Just under a size class of Redis's allocator, which would round 2 MiB and a header up by a quarter.
-CHUNK_BYTES = 2**21 - 2**12
+# Redis answers nobody while it logs a chunk. This is just under a size class of its allocator, which would round
+# 512 KiB and a header up by a quarter.
+CHUNK_BYTES = 2**19 - 2**12
+# What the format allows.
+_LARGEST_CHUNK_BYTES = 2**21
 _INLINE_BYTES = 128 * 1024
 _RECORDS_PER_READ = 128
 _ALIGNMENT = 8
@@ -152,7 +155,7 @@ def _read_changes(backend: Backend, space: str, head: Head, key: str, record: Re
     if record.upload:
         # No larger than need be, since a tensor keeps it for as long as it is cached.
         size = sum(sum(column.part_sizes) + _ALIGNMENT for _, columns in record.changes for column in columns)
-        data, filled = aligned_bytes(min(size, len(record.chunk_checksums) * CHUNK_BYTES)), 0
+        data, filled = aligned_bytes(min(size, len(record.chunk_checksums) * _LARGEST_CHUNK_BYTES)), 0
         for _, chunk in read_chunks(backend, space, key, record):
             data[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
             filled += len(chunk)

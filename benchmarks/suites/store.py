@@ -2,10 +2,11 @@
 as SQLite does. A look-up has 10,000 keys and an update 100. A new replica is timed from ready to its first answer.
 Stored bytes are SQLite's files or Redis's memory, once half the values have been overwritten and compacted. The swap
 loads 10M pairs in batches under another name and renames them in, while one caller looks up without a pause; every
-reply is checked to be all old or all new.
+reply is checked to be all old or all new. In the unpinned swap, opserve may use both cores.
 """
 
 import re
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property, partial
 from itertools import cycle
@@ -15,7 +16,7 @@ from time import perf_counter, sleep
 import numpy as np
 
 from benchmarks import workloads
-from benchmarks.bench import LOAD_CORE, Bench, Contender, check
+from benchmarks.bench import ALL_CORES, LOAD_CORE, SERVER_CORE, Bench, Contender, check
 from benchmarks.load import exchange_all, latency
 from benchmarks.results import OURS, Figure, Score, figures_of, times
 from benchmarks.servers import Opserve, Redis, blob_upload, map_document
@@ -41,8 +42,8 @@ def _update(seed: int, size: int) -> Work:
 class Deployment:
     """opserve on one kind of store, with its maps stored on first use."""
 
-    def __init__(self, bench: Bench, kind: str) -> None:
-        self.bench, self.kind = bench, kind
+    def __init__(self, bench: Bench, kind: str, cores: Sequence[int] = SERVER_CORE) -> None:
+        self.bench, self.kind, self.cores = bench, kind, cores
         self.sizes = {"1,000": 1000, "1M": bench.size(1_000_000), "10M": bench.size(10_000_000)}
         self.stored = cache(self._store)
 
@@ -52,7 +53,7 @@ class Deployment:
 
     @cached_property
     def server(self) -> Opserve:
-        return Opserve(self.bench, self.redis.url if self.kind == _REDIS else None)
+        return Opserve(self.bench, self.redis.url if self.kind == _REDIS else None, self.cores)
 
     def _store(self, label: str, purpose: str) -> str:
         name = f"{purpose}-{self.sizes[label]}"
@@ -195,3 +196,6 @@ def run(bench: Bench) -> None:
         for deployment in deployments:
             if bench.wants(name := f"{title}, {deployment.kind}"):
                 case(deployment, name)
+    for kind in (_SQLITE, _REDIS):
+        if bench.wants(name := f"swap of a 10M map, {kind}, unpinned"):
+            _swap(Deployment(bench, kind, ALL_CORES), name)

@@ -15,6 +15,8 @@ from ops.values import Value
 
 # An entry's own objects, so that a million empty blobs count for something.
 _ENTRY_BYTES = 2048
+# How many times its stored bytes a plan takes as Python objects, about.
+_DERIVED_GROWTH = 32
 
 
 class SharedLock:
@@ -113,6 +115,8 @@ class Cache:
     def weigh(self, entry: Entry) -> None:
         """Count an entry's new size, and drop the least recently used to fit. Their users keep them alive."""
         size = memory_bytes(entry.value)
+        if entry.derived is not None:
+            size += entry.value.nbytes * _DERIVED_GROWTH
         with self._lock:
             if self._entries.get(entry.id) is entry:
                 self.bytes += size - entry.bytes

@@ -64,7 +64,7 @@ class SqliteBackend:
             raise StartupError(f"cannot open {self.description}: {error}") from None
 
     def _prepare_file(self) -> None:
-        with closing(sqlite3.connect(self._path, self._timeout, isolation_level=None)) as connection:
+        with closing(sqlite3.connect(self._path, timeout=self._timeout, isolation_level=None)) as connection:
             if not _ask(connection, "SELECT count(*) FROM sqlite_schema"):
                 connection.executescript(_SCHEMA)
             if _ask(connection, "PRAGMA application_id") != _APPLICATION_ID:
@@ -76,7 +76,9 @@ class SqliteBackend:
     def _connect(self) -> sqlite3.Connection:
         # With mode=rw, a file that has been removed is an error and not a new, empty store.
         uri = f"{self._path.as_uri()}?mode=rw"
-        connection = sqlite3.connect(uri, self._timeout, isolation_level=None, check_same_thread=False, uri=True)
+        connection = sqlite3.connect(
+            uri, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True
+        )
         # Debian builds SQLite to overwrite whatever is deleted, which doubles the cost of a swap.
         connection.executescript(
             "PRAGMA secure_delete = FAST; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 33554432;"

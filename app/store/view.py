@@ -156,4 +156,5 @@ class View:
         entry = self._entries[key]
         if entry.derived is None:
             entry.derived = work_out(entry.value)
+            self.cache.weigh(entry)
         return entry.derived

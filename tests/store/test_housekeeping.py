@@ -185,3 +185,12 @@ def test_a_server_gives_space_back_unaided(own, tmp_path):
     ok(http.delete("/v1/sessions/session"))
     ok(http.put("/v1/sessions/expiring", json={"ttl_seconds": 1}))
     wait_until(lambda: stored_bytes() < 500_000 and metric(http, "opserve_cache_bytes") == 0)
+
+
+def test_a_stored_pipelines_plan_counts_against_the_cache(own, tmp_path):
+    http, path = own(Server(tmp_path)).http, "/v1/sessions/s/pipelines/p"
+    step = {"op": "IsEmpty", "inputs": {"x": [1] * 100_000}, "outputs": {"out": "empty"}}
+    ok(http.put(path, json={"steps": [step], "outputs": ["empty"]}))
+    ok(http.post(f"{path}/run", json={}))
+    # The literal alone is a list of 100,000 pointers.
+    assert metric(http, "opserve_cache_bytes") > 800_000

@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import NamedTuple, Self
 
@@ -50,6 +50,10 @@ class Connection:
         self._spare_buffers.append(self._buffer)
 
     def exchange(self, request: bytes) -> Reply:
+        return self.exchange_lazily(request)()
+
+    def exchange_lazily(self, request: bytes) -> Callable[[], Reply]:
+        """The result copies the reply out of the buffer, which would hold up another thread that is on the clock."""
         started = perf_counter()
         self._socket.sendall(request)
         have = 0
@@ -58,9 +62,13 @@ class Connection:
         head = bytes(self._buffer[:head_size])
         size = head_size + (int(length[1]) if (length := _CONTENT_LENGTH.search(head)) else 0)
         self._receive(have, size)
-        reply = Reply(perf_counter() - started, head, bytes(memoryview(self._buffer)[head_size:size]))
+        seconds = perf_counter() - started
+
+        def reply() -> Reply:
+            return Reply(seconds, head, bytes(memoryview(self._buffer)[head_size:size]))
+
         if not head.startswith(b"HTTP/1.1 2"):
-            raise Refused(f"{request[:60]!r} got {head[9:12].decode()}: {reply.body[:500]!r}")
+            raise Refused(f"{request[:60]!r} got {head[9:12].decode()}: {reply().body[:500]!r}")
         return reply
 
     def exchange_raw(self, request: bytes, reply_size: int) -> Reply:

@@ -94,14 +94,9 @@ class Runner:
 
     def run(self, call: Call, caller: Caller) -> dict[str, Any]:
         """Give the reply's document."""
-        if isinstance(call.plan, Plan):
-            references = _references(call.plan, call)
-            if not references and not call.save:
-                return {
-                    "outputs": self._compute(
-                        call.plan, call, self._operands(call.plan, call, caller, None), caller, None
-                    )
-                }
+        plan = call.plan
+        if isinstance(plan, Plan) and not (call.save or _references(plan, call)):
+            return {"outputs": self._compute(plan, call, self._operands(plan, call, caller, None), caller, None)}
         try:
             return self._transact(call, caller, eager=False)
         except SealedError:
@@ -121,8 +116,7 @@ class Runner:
     def _transact(self, call: Call, caller: Caller, *, eager: bool) -> dict[str, Any]:
         if isinstance(call.plan, Plan):
             plan = call.plan
-            first = next(iter(_references(plan, call).values()), None)
-            space = require_space(call.space, first.field if first else "save")
+            space = call.space or require_space(None, _first_stored_field(plan, call))
             return self._in_store(
                 space, _access(plan, call, eager), caller, lambda tx: self._apply(plan, call, caller, tx)
             )
@@ -219,6 +213,10 @@ def _references(plan: Plan, call: Call) -> dict[Key, BlobRef]:
         if type(operand) is BlobRef:
             references = references | {name: operand}
     return references
+
+
+def _first_stored_field(plan: Plan, call: Call) -> str:
+    return next((reference.field for reference in _references(plan, call).values()), "save")
 
 
 def _access(plan: Plan, call: Call, eager: bool, *also_read: str) -> Access:

@@ -25,13 +25,13 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, position: 
 
 @intrinsic
 def prefetch(_: Any, array: Any, position: Any) -> Any:
-    """Start loading the element at a flat position. Harmless out of bounds."""
+    """Start loading the element at a flat position into the second-level cache. Harmless out of bounds."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, array, args[0], args[1], _BYTE)
         function_type = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        builder.call(function, [address, _INT(0), _INT(3), _INT(1)])
+        builder.call(function, [address, _INT(0), _INT(2), _INT(1)])
 
     return types.void(array, types.int64), emit
 

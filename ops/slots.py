@@ -13,7 +13,7 @@ from ops.jit import Buffer, IdColumn, IdColumnOut, Longs, LongsOut, helper, kern
 from ops.strings import batch_spans, in_batches
 
 SLOTS_PER_KEY = 2
-_AHEAD = 24
+_AHEAD = 48
 _END_OF_LINE = np.uint64(1 << WORDS_PER_LINE)
 _NOTHING = np.empty(0, np.int64)
 

@@ -27,21 +27,21 @@ async def receive_body(request: Request, receive: Receive) -> Body:
     if not chunked and message.get("more_body") is False:
         whole: bytes = message["body"]
         return whole
-    if message["type"] == "http.request" and not chunked:
+    if chunked:
+        joined = bytearray()
+        while message["type"] == "http.request":
+            request.check_body_size(len(joined) + len(message["body"]))
+            request.reserve(len(message["body"]))
+            joined += message["body"]
+            if not message["more_body"]:
+                return memoryview(joined)
+            message = await receive()
+    elif message["type"] == "http.request":
         body, first = _buffer_for(request, declared), message["body"]
         body[: len(first)] = first
         if (await cast(ReceiveInto, receive)(body[len(first) :]))["type"] == "http.request":
             return body
-        raise _hung_up()
-    joined = bytearray()
-    while message["type"] == "http.request":
-        request.check_body_size(len(joined) + len(message["body"]))
-        request.reserve(len(message["body"]))
-        joined += message["body"]
-        if not message["more_body"]:
-            return memoryview(joined)
-        message = await receive()
-    raise _hung_up()
+    raise Unreadable("The client hung up in mid-body.", code="client_gone")
 
 
 def _buffer_for(request: Request, size: int) -> memoryview:
@@ -49,10 +49,6 @@ def _buffer_for(request: Request, size: int) -> memoryview:
     json_size = request.headers.get(HEADER_LENGTH, b"")[-3:]
     shift = -int(json_size) % _ALIGNMENT if json_size.isdigit() else 0
     return np.empty(shift + size, np.uint8).data[shift:]
-
-
-def _hung_up() -> Unreadable:
-    return Unreadable("The client hung up in mid-body.", code="client_gone")
 
 
 async def send_pieces(send: Send, pieces: Sequence[Body]) -> None:

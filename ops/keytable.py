@@ -8,7 +8,7 @@ import numpy as np
 from ops.dtypes import NUMPY, Array
 from ops.intrinsics import prefetch
 from ops.jit import IdColumn, IdsOut, Longs, kernel
-from ops.slots import IntegerSlots, Slots, StringSlots
+from ops.slots import NO_COLUMN, IntegerSlots, Slots, StringSlots
 from ops.strings import array_bytes
 
 # With two 4-byte slots a key, this growth keeps an int64 pair within 32 bytes.
@@ -51,7 +51,7 @@ class KeyTable:
 
     def find(self, keys: Array) -> Array:
         """Give the position of each key in a flat array, or -1."""
-        return self._slots.find(self._columns[0], keys)
+        return self._slots.find(self._columns[0], keys, NO_COLUMN, 0)[0]
 
     def export(self) -> tuple[Array, ...]:
         """Copy the columns out."""

@@ -15,7 +15,8 @@ from ops.strings import batch_spans, in_batches
 SLOTS_PER_KEY = 2
 _AHEAD = 48
 _END_OF_LINE = np.uint64(1 << WORDS_PER_LINE)
-_NOTHING = np.empty(0, np.int64)
+# Given to `find` when only positions are wanted.
+NO_COLUMN = np.empty(0, np.int64)
 
 Words = Annotated[Array, Buffer(("uint32",), writable=True)]
 # In step with IdColumn, these give every pairing of key and value dtypes.
@@ -33,10 +34,7 @@ class Slots(Protocol):
     def resize(self, stored: Array, size: int) -> None:
         """Follow `stored` to a new capacity."""
 
-    def find(self, stored: Array, keys: Array) -> Array:
-        """Give each key's position, or -1."""
-
-    def fetch(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
+    def find(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
         """Give each key's position, and what an integer column holds there; or else -1 and `absent`."""
 
     def insert(self, stored: Array, size: int, keys: Array) -> tuple[Array, int]:
@@ -68,12 +66,9 @@ class IntegerSlots:
         self._mask = (1 << len(stored).bit_length()) - 1
         self.insert(stored, 0, stored[:size])
 
-    def find(self, stored: Array, keys: Array) -> Array:
-        return self.fetch(stored, keys, _NOTHING, 0)[0]
-
-    def fetch(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
+    def find(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
         keys, positions = keys.astype(np.int64, copy=False), np.empty(len(keys), np.int64)
-        values = column if column is _NOTHING else np.empty(len(keys), column.dtype)
+        values = column if column is NO_COLUMN else np.empty(len(keys), column.dtype)
         _find(self._slots, self._mask, SEED, stored, keys, positions, column, absent, values)
         return positions, values
 
@@ -113,11 +108,8 @@ class StringSlots:
         self._codes[:size] = codes[:size]
         self._inner.resize(self._codes, size)
 
-    def find(self, stored: Array, keys: Array) -> Array:
-        return self.fetch(stored, keys, _NOTHING, 0)[0]
-
-    def fetch(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
-        positions, values = self._inner.fetch(self._codes, self._codes_of(keys), column, absent)
+    def find(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
+        positions, values = self._inner.find(self._codes, self._codes_of(keys), column, absent)
         others = _mismatches(stored, positions, keys)
         positions[others] = -1
         if len(values):

@@ -6,12 +6,12 @@ from ops.dtypes import Array
 
 # What CPython spends on a string beside its characters, with the array's pointer to it.
 STRING_OVERHEAD = 64
-BATCH = 8192
+_BATCH = 8192
 
 
 def batch_spans(count: int) -> Iterator[slice]:
     """Work on strings goes in batches, so that other threads get the GIL between them."""
-    return (slice(start, start + BATCH) for start in range(0, count, BATCH))
+    return (slice(start, start + _BATCH) for start in range(0, count, _BATCH))
 
 
 def in_batches(strings: Array) -> Iterator[tuple[slice, list[str]]]:

@@ -32,7 +32,7 @@ class Map(KeyTable):
         return Map.of(keys, values)
 
     def lookup(self, keys: Array, default: int) -> tuple[Array, Array]:
-        positions, values = self._slots.fetch(self._columns[0], keys, self._columns[1], default)
+        positions, values = self._slots.find(self._columns[0], keys, self._columns[1], default)
         return values, positions >= 0
 
     def upsert(self, keys: Array, values: Array, on_duplicate: OnDuplicate = "last", field: str = "keys") -> int:

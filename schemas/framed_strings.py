@@ -13,7 +13,7 @@ from ops.dtypes import Array
 from ops.errors import Invalid
 from ops.intrinsics import copy_bytes
 from ops.jit import Bytes, BytesOut, helper, kernel
-from ops.strings import BATCH, STRING_OVERHEAD, in_batches
+from ops.strings import STRING_OVERHEAD, batch_spans, in_batches
 from schemas.elements import check_count
 from schemas.msgpack_arrays import read_header
 from schemas.reading import Reserve
@@ -31,11 +31,11 @@ def read_strings(framed: memoryview, shape: tuple[int, ...], field: str, reserve
         detail = f"The BYTES elements take {end} bytes by their lengths; got {len(data)}."
         raise Invalid(detail, field, code="shape_mismatch")
     reserve(2 * len(data) + STRING_OVERHEAD * count)
-    strings, packed = np.empty(count, object), np.empty(len(data) + BATCH + _HEADER_BYTES, np.uint8)
-    for first in range(0, count, BATCH):
-        size = min(BATCH, count - first)
+    strings, packed = np.empty(count, object), np.empty(len(data) + count + _HEADER_BYTES, np.uint8)
+    for span in batch_spans(count):
+        size = len(strings[span])
         read, written = _to_msgpack(data, size, packed)
-        strings[first : first + size] = np.fromiter(_decode(packed[:written].data, first, field), object, size)
+        strings[span] = np.fromiter(_decode(packed[:written].data, span.start, field), object, size)
         data = data[read:]
     return strings.reshape(shape)
 

@@ -44,6 +44,8 @@ class Call(msgspec.Struct, frozen=True):
     space: str | None
     # For a protocol that carries only tensors: the outputs that it asks for, or none for all.
     tensors_wanted: Collection[str] | None = None
+    # Given a stored pipeline's version, it raises unless that one may run.
+    check_version: Callable[[str], None] | None = None
 
 
 class _WiderAccess(Exception):
@@ -126,6 +128,8 @@ class Runner:
         def work(transaction: Transaction) -> dict[str, Any]:
             nonlocal access
             plan = self.stored_plan(transaction, name, hurried=caller.hurried)
+            if call.check_version:
+                call.check_version(transaction.head(PIPELINES + name).version)
             needed = _access(plan, call, eager, PIPELINES + name)
             if needed != access:
                 access = needed

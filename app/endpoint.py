@@ -64,7 +64,11 @@ class Routes(list[Endpoint]):
 @lru_cache(maxsize=1024)
 def read_query(query_string: bytes, allowed: tuple[str, ...]) -> dict[str, str]:
     query: dict[str, str] = {}
-    for name, value in parse_qsl(query_string.decode("latin-1"), keep_blank_values=True):
+    try:
+        pairs = parse_qsl(query_string.decode(), keep_blank_values=True, errors="strict")
+    except UnicodeDecodeError:
+        raise Invalid("A query must be UTF-8 text.", code="invalid_name") from None
+    for name, value in pairs:
         if name not in allowed and name != "int64":
             raise unknown_name("query parameter", name, (*allowed, "int64"), None)
         if query.setdefault(name, value) != value:

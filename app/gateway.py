@@ -13,13 +13,17 @@ from app.endpoint import Endpoint, read_query
 from app.errors import Overloaded, WouldBlock
 from app.problems import is_inference, refuse
 from app.request import HEADER_LENGTH, MSGPACK, PROTOBUF, Reply, Request
+from app.routes.conditions import is_conditional, refuse_unsupported
 from app.service import Service
 from app.transfer import receive_body, send_pieces
 from ops.errors import Refusal
+from schemas.reading import Unreadable
 
 # What takes about a millisecond to decode, and so may stay on the event loop.
 _HURRIED_JSON_BYTES, _HURRIED_BINARY_BYTES = 1 << 19, 1 << 20
 _ONE_WRITE_BYTES = 1 << 18
+# Headers whose repeated lines make one list.
+_LISTS = frozenset({b"accept", b"content-encoding", b"if-match", b"if-none-match"})
 _REQUEST_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
 
 log = logging.getLogger("opserve")
@@ -39,8 +43,9 @@ class Gateway:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = received = perf_counter()
-        headers = dict(scope["headers"])
+        headers = _headers_of(scope["headers"])
         request = Request(self._service, headers, self._endpoint.operation)
+        request.reads = self._endpoint.method == "GET"
         code = ""
         try:
             self._admit(request, scope)
@@ -62,6 +67,7 @@ class Gateway:
         try:
             await _answer(send, request, reply, request_id, received)
         finally:
+            self._service.keeper.in_flight.pop(request, None)
             request.release()
         ended = perf_counter()
         note = (ended, request_id.decode(), request.operation, request.tenant, reply.status, code, ended - started)
@@ -76,6 +82,12 @@ class Gateway:
         if scope["query_string"] and endpoint.query is not None:
             request.query = read_query(scope["query_string"], endpoint.query)
         request.path = scope["path_params"]
+        if is_conditional(request.headers) and not endpoint.public:
+            refuse_unsupported(request.headers, endpoint.method, endpoint.headers)
+        if b"content-range" in request.headers and endpoint.body:
+            raise Unreadable("A body is taken whole, so it must have no Content-Range.")
+        if space := request.space_in_url():
+            self._service.keeper.in_flight[request] = space
         request.is_binary = (
             HEADER_LENGTH in request.headers if self._inference else request.media_type in self._binary_types
         )
@@ -101,6 +113,14 @@ class Gateway:
         return await lane.run(self._endpoint.handle, request)
 
 
+def _headers_of(lines: list[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+    headers = dict(lines)
+    if len(headers) < len(lines):
+        for name in _LISTS.intersection(headers):
+            headers[name] = b", ".join(value for each, value in lines if each == name)
+    return headers
+
+
 def _as_refusal(error: Exception, operation: str) -> Refusal:
     if isinstance(error, Refusal):
         return error
@@ -114,6 +134,8 @@ async def _answer(send: Send, request: Request, reply: Reply, request_id: bytes,
     status, pieces, media_type = reply.status, reply.pieces, reply.media_type
     headers = [(b"x-request-id", request_id), *reply.headers]
     size = len(pieces[0]) if len(pieces) == 1 else sum(map(len, pieces))
+    if request.reads and status < 400:
+        headers.append((b"vary", b"accept, content-type"))
     if status not in (204, 304):
         headers.append((b"content-length", b"%d" % size))
     if media_type:

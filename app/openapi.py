@@ -33,6 +33,10 @@ _PARAMETERS: dict[str, Schema] = {
         "schema": {"type": "string", "enum": ["number", "string"]},
     },
     "limit": {"schema": {"type": "integer", "minimum": 1, "maximum": LARGEST_PAGE, "default": DEFAULT_PAGE}},
+    "name": {
+        "description": "The name, safe from a proxy that tidies paths. The path then has `-`.",
+        "schema": {"type": "string"},
+    },
     "cursor": {"description": "The `next` of the page before.", "schema": {"type": "string"}},
 }
 _HEADERS = {
@@ -211,7 +215,9 @@ def _parameters(endpoint: Endpoint) -> list[Schema]:
             "schema": _SESSION if name == "name" and not takes_slashes else schema,
             "example": endpoint.path_examples.get(name),
         }
-        parameters.append({"name": name, "in": "path", "required": True, **_PARAMETERS.get(name, own)})
+        parameters.append(
+            {"name": name, "in": "path", "required": True, **(_PARAMETERS[name] if name == "session" else own)}
+        )
     gives_data = not {"CallResult", "StoredValue"}.isdisjoint(map(str, endpoint.replies.values()))
     for name in (*(endpoint.query or ()), *(["int64"] if gives_data else [])):
         parameters.append({"name": name, "in": "query", **_PARAMETERS[name]})
@@ -226,8 +232,6 @@ def _possible_errors(endpoint: Endpoint) -> list[int]:
     if endpoint.public:
         return [503]
     ruled_out = set() if endpoint.body else {400, 408}
-    if not (endpoint.body or endpoint.headers):
-        ruled_out.add(412)
     if endpoint.method == "GET":
         ruled_out.add(507)
     return [status for status in _ERRORS if status not in ruled_out]
@@ -240,7 +244,7 @@ def _responses(endpoint: Endpoint) -> Schema:
         response: Schema = {"description": HTTPStatus(status).phrase}
         if schema:
             response["content"] = _content(endpoint, schema, protobuf=endpoint.protobuf and not endpoint.body)
-        if "If-Match" in endpoint.headers and endpoint.method != "DELETE":
+        if "If-Match" in endpoint.headers and endpoint.method in ("GET", "PUT") and endpoint.tag != "Sessions":
             response["headers"] = {"ETag": _header("The version, in quotes.")}
         responses[str(status)] = response
     family = "InferenceError" if is_inference(endpoint.path) else "Problem"

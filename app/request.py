@@ -63,7 +63,7 @@ def _negotiate(accept: bytes, offers: tuple[bytes, ...]) -> bytes | None:
 class Request:
     # Defaults live on the class, since most requests never change them.
     tenant = ""
-    may_write = False
+    may_write = reads = False
     hurried = True
     body: Body = b""
     body_limit = 0
@@ -179,6 +179,11 @@ class Request:
     def reply_type(self, offers: tuple[bytes, ...] = (JSON, MSGPACK)) -> bytes:
         accept = self.headers.get(b"accept")
         return (accept and _negotiate(accept, offers)) or (MSGPACK if self.media_type == MSGPACK else JSON)
+
+    def space_in_url(self) -> str | None:
+        model, dot, _ = self.path.get("model", "").partition(".")
+        session = self.path.get("session") or self.query.get("session") or (model if dot else None)
+        return space_of(self.tenant, session) if session else None
 
     def reply(self, document: Any, status: int = 200, headers: Sequence[tuple[bytes, bytes]] = ()) -> Reply:
         self.computed_at = time.perf_counter()

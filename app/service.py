@@ -7,6 +7,7 @@ from app.settings import Settings
 from app.store.backend import Backend
 from app.store.connect import connect
 from app.store.housekeeping import Housekeeper
+from app.store.keeper import SessionKeeper
 from app.store.store import Store
 from app.telemetry import Telemetry, TimedBackend
 
@@ -32,6 +33,8 @@ class Service:
         self.runner = Runner(self.store, self.limits)
         self._housekeeper = Housekeeper(self.store, settings.sweep_seconds)
         self._housekeeper.start()
+        self.keeper = SessionKeeper(self.store.backend)
+        self.keeper.start()
 
     def flush_telemetry(self) -> None:
         self.telemetry.flush(self.budget, self.store.cache)
@@ -39,6 +42,7 @@ class Service:
     def close(self) -> None:
         self.lanes.close()
         self._housekeeper.stop()
+        self.keeper.stop()
         self.store.backend.close()
         self.flush_telemetry()
         self.telemetry.close()

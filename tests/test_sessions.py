@@ -91,6 +91,67 @@ def test_conditional_requests(http, session):
     assert ok(http.get(path, headers={"if-none-match": tag}))["data"] == [1]
 
 
+def test_repeated_and_weak_tags(http, session):
+    path = blob_path(session, "x")
+    tag = http.put(path, json=1).headers["etag"]
+    refused(http.put(path, json=2, headers=[("if-none-match", tag), ("if-none-match", '"other"')]), 412)
+    refused(http.put(path, json=2, headers={"if-none-match": f"W/{tag}"}), 412)
+    assert "weak" in refused(http.delete(path, headers={"if-match": f"W/{tag}"}), 412)["detail"]
+    assert http.get(path, headers={"if-none-match": f"W/{tag}"}).status_code == 304
+    assert http.delete(path, headers=[("if-match", tag), ("if-match", '"other"')]).status_code == 204
+
+
+@pytest.mark.parametrize(
+    "guard", [{"if-match": '"stale"'}, {"if-none-match": "*"}, {"if-unmodified-since": "Sat, 01 Jan 2000 00:00:00 GMT"}]
+)
+def test_no_write_ignores_a_guard_that_fails(http, session, guard):
+    path, update = f"/v1/sessions/{session}", {"map": {"blob": "m"}, "keys": [1], "values": [2]}
+    pipeline = {"steps": [{"op": "MapUpdate", "inputs": update}]}
+    ok(http.put(blob_path(session, "m"), json=map_of([1], [1])))
+    ok(http.put(f"{path}/pipelines/p", json=pipeline))
+    before = [ok(http.get(each)) for each in (path, f"{path}/blobs", f"{path}/pipelines")]
+    for method, target, body in [
+        ("DELETE", path, None),
+        ("PUT", path, {"ttl_seconds": 5}),
+        ("POST", f"{path}/rename", {"blobs": {"m": "n"}}),
+        ("POST", f"{path}/pipelines/p/run", {}),
+        ("POST", f"/v2/models/{session}.p/infer", {"inputs": []}),
+        ("POST", f"/v1/pipelines/run?session={session}", {"pipeline": pipeline}),
+        ("POST", f"/v1/ops/MapUpdate?session={session}", {"inputs": update}),
+        ("PUT", blob_path(session, "m"), 1),
+        ("DELETE", f"{path}/pipelines/p", None),
+    ]:
+        assert http.request(method, target, json=body, headers=guard).status_code == 412, target
+    assert [ok(http.get(each)) for each in (path, f"{path}/blobs", f"{path}/pipelines")] == before
+
+
+def test_guards_that_hold_let_sessions_and_runs_through(http, session):
+    path = f"/v1/sessions/{session}"
+    refused(http.put(path, headers={"if-match": "*"}), 412)
+    assert http.put(path, headers={"if-none-match": "*"}).status_code == 201
+    stored = http.put(f"{path}/pipelines/p", json={"steps": [{"op": "Not", "inputs": {"x": True}}]})
+    ok(http.post(f"{path}/pipelines/p/run", headers={"if-match": stored.headers["etag"]}))
+    assert http.delete(path, headers={"if-match": "*"}).status_code == 204
+
+
+def test_a_part_of_a_body_does_not_replace_the_whole(http, session):
+    path = blob_path(session, "x")
+    ok(http.put(path, json=[1, 2, 3]))
+    problem = refused(http.put(path, content=b"[9]", headers={"content-range": "bytes 0-2/9"}), 400)
+    assert ("Content-Range" in problem["detail"], ok(http.get(path))["data"]) == (True, [1, 2, 3])
+
+
+def test_a_name_may_come_in_the_query(http, session):
+    path = blob_path(session, "-")
+    for name in NAMES:
+        assert ok(http.put(path, params={"name": name}, json=[name]))["blob"] == name
+        assert ok(http.get(path, params={"name": name}))["data"] == [name]
+    assert http.delete(path, params={"name": ".."}).status_code == 204
+    refused(http.get(path), 404)
+    assert refused(http.get(blob_path(session, "other"), params={"name": "/"}))["field"] == "name"
+    assert refused(http.put(f"{path}?name=%FF", json=1))["code"] == "invalid_name"
+
+
 def test_versions_pin_a_request_and_follow_a_rename(http, session):
     old, new = (
         ok(http.put(blob_path(session, name), json=map_of([1], [value])))["version"]

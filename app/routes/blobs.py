@@ -7,7 +7,8 @@ from app.calls import describe_blob, pinned_head
 from app.endpoint import Routes, Sample
 from app.request import JSON, MSGPACK, PROTOBUF, Reply, Request
 from app.routes import common
-from app.routes.common import CONDITIONAL, PAGED, etag, transact
+from app.routes.common import PAGED, etag, transact
+from app.routes.conditions import CONDITIONAL
 from app.routes.sessions import EXISTING
 from app.store.layout import BLOBS, Head
 from app.store.transaction import Transaction
@@ -25,8 +26,16 @@ _STORED = (Sample("the stored blob", after=_PUT_FIRST),)
 _read_renames = Reader(documents.Renames)
 
 
+def _name(request: Request) -> str:
+    """A proxy may merge slashes and resolve dots in a path, but leaves the query alone."""
+    in_path = request.path["name"]
+    if "name" in request.query and in_path != "-":
+        raise Invalid(f"With ?name=, the path must end in /blobs/-; got {quote(in_path)}.", "name", code="invalid_name")
+    return check_blob_name(request.query.get("name", in_path))
+
+
 def _key(request: Request) -> str:
-    return BLOBS + check_blob_name(request.path["name"])
+    return BLOBS + _name(request)
 
 
 @routes.add(
@@ -49,6 +58,7 @@ def _read_value(request: Request) -> Value | BlobRef:
     "PUT",
     _ONE_BLOB,
     "putBlob",
+    query=("name",),
     lane="write",
     body="Value",
     protobuf=True,
@@ -79,13 +89,14 @@ def put_blob(request: Request) -> Reply:
         return transaction.heads[key], key in transaction.replaced
 
     head, replaced = transact(request, Access(read=source, touch=[key], writes=True), put)
-    return request.reply(describe_blob(request.path["name"], head), 200 if replaced else 201, etag(head))
+    return request.reply(describe_blob(_name(request), head), 200 if replaced else 201, etag(head))
 
 
 @routes.add(
     "GET",
     _ONE_BLOB,
     "getBlob",
+    query=("name",),
     protobuf=True,
     headers=CONDITIONAL,
     replies={200: "StoredValue", 304: None},
@@ -98,12 +109,21 @@ def get_blob(request: Request) -> Reply:
         if request.reply_type((JSON, MSGPACK, PROTOBUF)) != PROTOBUF:
             return request.reply(document, headers=etag(head))
         request.computed_at = perf_counter()
-        return Reply(200, [caffe2.write_blob(request.path["name"], document)], PROTOBUF, etag(head))
+        return Reply(200, [caffe2.write_blob(_name(request), document)], PROTOBUF, etag(head))
 
     return common.read_stored(request, _key(request), write_value, write)
 
 
-@routes.add("DELETE", _ONE_BLOB, "deleteBlob", lane="write", headers=CONDITIONAL, replies={204: None}, samples=_STORED)
+@routes.add(
+    "DELETE",
+    _ONE_BLOB,
+    "deleteBlob",
+    query=("name",),
+    lane="write",
+    headers=CONDITIONAL,
+    replies={204: None},
+    samples=_STORED,
+)
 def delete_blob(request: Request) -> Reply:
     """Delete a blob."""
     return common.delete_stored(request, _key(request))

@@ -6,8 +6,9 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from app.calls import Call
-from app.errors import VersionMismatch, WouldBlock
+from app.errors import WouldBlock
 from app.request import Reply, Request
+from app.routes.conditions import is_conditional, is_unmodified, require_conditions
 from app.store import spaces
 from app.store.layout import Head
 from app.store.transaction import Transaction
@@ -18,7 +19,6 @@ from schemas.values import read_operand
 Result = TypeVar("Result")
 
 PAGED = ("limit", "cursor")
-CONDITIONAL = ("If-Match", "If-None-Match")
 DEFAULT_PAGE = 100
 
 
@@ -65,30 +65,15 @@ def page_of_heads(request: Request, name: str, prefix: str, describe: Callable[[
 
 
 def etag(head: Head) -> list[tuple[bytes, bytes]]:
-    return [(b"etag", f'"{head.version}"'.encode())]
-
-
-def _lists(header: bytes, head: Head | None) -> bool:
-    tags = {tag.strip().removeprefix("W/").strip('"') for tag in header.decode("latin-1").split(",")}
-    return head is not None and not tags.isdisjoint(("*", head.version))
-
-
-def is_unmodified(request: Request, view: View, key: str) -> bool:
-    """Enforce If-Match, and say whether If-None-Match names the present version."""
-    required, unwanted = request.headers.get(b"if-match"), request.headers.get(b"if-none-match")
-    if required is None and unwanted is None:
-        # Not even looking lets a plain write go ahead whatever happens to the old value meanwhile.
-        return False
-    head = view.find(key)
-    if required is not None and not _lists(required, head):
-        state = f"it is {quote(head.version)}" if head else "there is none"
-        raise VersionMismatch(f"If-Match must name the present version, and {state}.")
-    return unwanted is not None and _lists(unwanted, head)
+    """The tag is the version in every encoding, so a cache that revalidated by it would mix them up."""
+    return [(b"etag", f'"{head.version}"'.encode()), (b"cache-control", b"no-store")]
 
 
 def check_write_conditions(request: Request, view: View, key: str) -> None:
-    if is_unmodified(request, view, key):
-        raise VersionMismatch(f"If-None-Match rules out the present version, {quote(view.head(key).version)}.")
+    # Not even looking lets a plain write go ahead whatever happens to the old value meanwhile.
+    if is_conditional(request.headers):
+        head = view.find(key)
+        require_conditions(request.headers, head.version if head else None)
 
 
 def read_stored(
@@ -98,11 +83,11 @@ def read_stored(
 
     def unless_modified(view: View) -> Head | None:
         head = view.head(key)
-        return head if is_unmodified(request, view, key) else None
+        return head if is_unmodified(request.headers, head.version) else None
 
     def read(view: View) -> tuple[Result, Head]:
         head = view.head(key)
-        is_unmodified(request, view, key)
+        is_unmodified(request.headers, head.version)
         request.start_attempt()
         request.expect_reply(view.value(key))
         return export(view.value(key)), head

@@ -1,6 +1,7 @@
 """Pipelines, ad hoc and stored."""
 
 import math
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,7 +12,8 @@ from app.endpoint import Routes, Sample
 from app.plan import Key, Plan, infer, plan_pipeline
 from app.request import JSON, Reply, Request
 from app.routes import common
-from app.routes.common import CONDITIONAL, PAGED, etag, read_inputs, run_call, transact
+from app.routes.common import PAGED, etag, read_inputs, run_call, transact
+from app.routes.conditions import CONDITIONAL, is_conditional, require_conditions
 from app.routes.sessions import EXISTING
 from app.store.layout import BLOBS, PIPELINES, Head
 from app.store.transaction import Transaction
@@ -157,12 +159,15 @@ def delete_pipeline(request: Request) -> Reply:
     f"{_ONE_PIPELINE}/run",
     "runStoredPipeline",
     body="PipelineCall",
+    headers=CONDITIONAL,
     body_required=False,
     replies={200: "CallResult"},
     samples=(Sample("two users", {"inputs": _INPUTS}, _PUT_FIRST),),
 )
 def run_stored_pipeline(request: Request) -> Reply:
-    """Run a stored pipeline as one transaction."""
+    """Run a stored pipeline as one transaction. `If-Match` pins the pipeline's version."""
     body = _read_call(request.document(if_empty={}))
-    call = Call(_name(request), read_inputs(request, body.get("inputs", {})), {}, body.get("save", {}), request.space())
+    inputs = read_inputs(request, body.get("inputs", {}))
+    guard = partial(require_conditions, request.headers) if is_conditional(request.headers) else None
+    call = Call(_name(request), inputs, {}, body.get("save", {}), request.space(), check_version=guard)
     return request.reply(run_call(request, call))

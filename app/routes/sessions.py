@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from app.endpoint import Routes, Sample
 from app.request import Reply, Request
 from app.routes.common import PAGED, page, transact
+from app.routes.conditions import CONDITIONAL, is_conditional, require_conditions
 from app.store import spaces
 from app.store.layout import SESSION, Session, new_id
 from app.store.transaction import Transaction
@@ -46,6 +47,7 @@ def create_session(request: Request) -> Reply:
     "/v1/sessions/{session}",
     "putSession",
     replies={200: "SessionInfo", 201: "SessionInfo"},
+    headers=CONDITIONAL,
     samples=(Sample("kept until deleted", {"ttl_seconds": None}),),
     **_SETTINGS,
 )
@@ -57,6 +59,8 @@ def put_session(request: Request) -> Reply:
     settings, name = _read_settings(request.document(if_empty={})), request.path["session"]
 
     def put(transaction: Transaction) -> tuple[Session, bool]:
+        if is_conditional(request.headers):
+            require_conditions(request.headers, "" if transaction.find_session() else None)
         if transaction.session and not settings:
             return transaction.session, False
         transaction.edit_session(lambda session: replace(session, **settings))
@@ -86,9 +90,19 @@ def get_session(request: Request) -> Reply:
     return request.reply(_describe(request.path["session"], transact(request, Access(), View.require_session)))
 
 
-@routes.add("DELETE", "/v1/sessions/{session}", "deleteSession", lane="write", replies={204: None}, samples=EXISTING)
+@routes.add(
+    "DELETE",
+    "/v1/sessions/{session}",
+    "deleteSession",
+    lane="write",
+    headers=CONDITIONAL,
+    replies={204: None},
+    samples=EXISTING,
+)
 def delete_session(request: Request) -> Reply:
     """Delete a session, with its blobs and pipelines."""
+    # The conditions are those of a session that exists; if there is none, nothing is deleted anyway.
+    require_conditions(request.headers, "")
     if not request.service.store.delete_session(request.space()):
         raise no_such_session(request.space())
     return Reply(204)

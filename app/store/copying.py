@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from app.errors import Damaged, StartupError
 from app.store import layout, records, spaces
-from app.store.backend import Backend, best_effort
-from app.store.layout import SESSION, Head
+from app.store.backend import Backend, best_effort, scan_all
+from app.store.layout import DIRECTORY, SESSION, Head, Session
 from app.store.records import Conflict, Upload
 from app.store.turns import Turns
 
@@ -16,8 +16,9 @@ _MOST_TRIES = 5
 
 
 def copy_sessions(source: Backend, target: Backend) -> Iterator[tuple[str, dict[str, Head]]]:
-    """Yield each session once it has been copied and verified. Versions stay as they are."""
-    wanted = [space for space, _ in spaces.list_sessions(source)]
+    """Yield each session once it has been copied and verified. Versions stay as they are, and TTLs start anew."""
+    listed = scan_all(source, DIRECTORY, *layout.EVERY_KEY)
+    wanted = [space for space in listed if _kept_session(source.get(space, [SESSION])[0])]
     for space in wanted:
         if spaces.live_session(target.get(space, [SESSION])[0]):
             raise StartupError(f"{target.description} already has the session {space}; copy into an empty store")
@@ -25,6 +26,12 @@ def copy_sessions(source: Backend, target: Backend) -> Iterator[tuple[str, dict[
         heads = _copy_with_retries(source, target, space)
         if heads is not None:
             yield space, heads
+
+
+def _kept_session(stored: bytes | None) -> Session | None:
+    """However long unused, since nothing uses the sessions in a backup."""
+    session = None if stored is None else layout.decode(stored, Session)
+    return None if session is None or session.deleted else session
 
 
 def _copy_with_retries(source: Backend, target: Backend, space: str) -> dict[str, Head] | None:
@@ -43,8 +50,8 @@ def _copy_with_retries(source: Backend, target: Backend, space: str) -> dict[str
 
 def _copy(source: Backend, target: Backend, space: str) -> dict[str, Head] | None:
     keys = spaces.head_keys(source, space)
-    session, *stored = source.get(space, [SESSION, *keys])
-    if not spaces.live_session(session):
+    stored_session, *stored = source.get(space, [SESSION, *keys])
+    if not (session := _kept_session(stored_session)):
         return None
     if None in stored or spaces.head_keys(source, space) != keys:
         raise Conflict
@@ -60,7 +67,7 @@ def _copy(source: Backend, target: Backend, space: str) -> dict[str, Head] | Non
             head = layout.decode(raw or b"", Head)
             copies[key] = replace(head, id=f"{prefix}{number}")
             _copy_blob(source, target, space, head, copies[key], upload)
-        changes = {SESSION: session, upload.marker_key: None} | {
+        changes = {SESSION: layout.encode(session.used_now()), upload.marker_key: None} | {
             key: layout.encode(head) for key, head in copies.items()
         }
         if not target.swap(space, {SESSION: None, upload.marker_key: upload.marker}, changes):

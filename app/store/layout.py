@@ -25,8 +25,8 @@ SESSION, QUEUE, HEARTBEAT, USAGE = "session", "queue", "heartbeat", "usage"
 BLOBS, PIPELINES, DATA, GARBAGE = "b/", "p/", "d/", "g/"
 EVERY_KEY = ("", "~")
 
-# Use is noted only after this share of the TTL, so a session is kept that much longer.
-_RENEWAL_SHARE = 0.1
+# Use is noted only after the first share of the TTL. The rest of the second gives a new request time to note its own.
+_RENEWAL_SHARE, _GRACE_SHARE = 0.05, 0.1
 # Replaying a record costs about as much as loading this many bytes of a snapshot.
 _RECORD_COST = 4096
 _TOLERATED_WASTE = 256 * 1024
@@ -45,11 +45,14 @@ class Session(msgspec.Struct, frozen=True):
 
     @property
     def gone(self) -> bool:
-        return self.deleted or self._idle_for(1 + _RENEWAL_SHARE)
+        return self.deleted or self._idle_for(1 + _GRACE_SHARE)
 
     @property
     def needs_renewal(self) -> bool:
         return self._idle_for(_RENEWAL_SHARE)
+
+    def used_now(self) -> "Session":
+        return msgspec.structs.replace(self, used=time.time())
 
     def _idle_for(self, share: float) -> bool:
         return self.ttl_seconds is not None and time.time() > self.used + self.ttl_seconds * share

@@ -30,6 +30,16 @@ def live_session(stored: bytes | None) -> Session | None:
     return None if session is None or session.gone else session
 
 
+def renew(backend: Backend, space: str, stored: bytes | None) -> bytes | None:
+    """Note the use of a live session, if that is due. Give its entry as it then is."""
+    session = live_session(stored)
+    if session and session.needs_renewal:
+        renewed = layout.encode(session.used_now())
+        if backend.swap(space, {SESSION: stored}, {SESSION: renewed}, grows=False):
+            return renewed
+    return stored
+
+
 def enlist(backend: Backend, space: str) -> None:
     """Comes before any other write to a new space, so that housekeeping can always find it."""
     backend.swap(DIRECTORY, {}, {space: layout.encode(time.time())}, durable=False)

@@ -1,6 +1,5 @@
 """The writing half of a transaction: stage changes, then commit them all or none."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -186,7 +185,7 @@ class Transaction(View):
         before = self.session
         self._read_heads()
         self._prepared = False
-        if before and before.id != (self.session and self.session.id):
+        if (before or self._saw_session) and (before and before.id) != (self.session and self.session.id):
             # Removing the session may have taken chunks that were uploaded for this commit.
             raise Conflict
         expected = self._expected | {upload.marker_key: upload.marker for upload in self._uploads}
@@ -199,7 +198,9 @@ class Transaction(View):
         self._prepare_space()
         session = self.session or Session.new()
         if self._session_edit:
-            session = replace(self._session_edit(session), used=time.time())
+            session = self._session_edit(session).used_now()
+        elif session.needs_renewal and self.access.renews:
+            session = session.used_now()
         edited = {key: edit(self.heads) for key, edit in self._edits.items()}
         before = {head.id: head for key in edited if (head := self.heads.get(key))}
         after = {head.id: head for head in edited.values() if head}

@@ -1,11 +1,8 @@
 """The reading half of a transaction: one state of a session, with its values locked in the cache."""
 
-import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
-
-from msgspec.structs import replace
 
 from app.errors import Damaged, NotFound, WouldBlock
 from app.store import layout, spaces
@@ -37,15 +34,21 @@ class View:
     def __init__(self, backend: Backend, cache: Cache, space: str, access: Access) -> None:
         self.backend, self.cache, self.space, self.access = backend, cache, space, access
         self._keys = list(dict.fromkeys((*access.read, *access.touch)))
+        self.session: Session | None = None
         self._entries: dict[str, Entry] = {}
         self._releases: list[Callable[[], None]] = []
         # The version of each key that the caller has looked at, and so may have relied on.
         self._seen: dict[str, str | None] = {}
+        self._saw_session = False
 
     def _read_heads(self) -> None:
         keys = [SESSION, *self._keys, QUEUE] if self.access.writes else [SESSION, *self._keys]
         stored = self._stored = dict(zip(keys, self.backend.get(self.space, keys), strict=True))
-        self.session = spaces.live_session(stored[SESSION])
+        before, self.session = self.session, spaces.live_session(stored[SESSION])
+        if before and not self.session and stored[SESSION] is not None and self.access.renews:
+            # A session does not expire under a transaction that is using it.
+            now = layout.decode(stored[SESSION], Session)
+            self.session = now if now.id == before.id else None
         self.heads = {
             key: layout.decode_again(raw, Head)
             for key in self._keys
@@ -58,18 +61,13 @@ class View:
         if self.session and self.session.needs_renewal and self.access.renews:
             if hurried:
                 raise WouldBlock
-            self._renew(self.session)
+            with best_effort:
+                self._stored[SESSION] = spaces.renew(self.backend, self.space, self._stored[SESSION])
         if self.access.change or not self._share(wait=not hurried):
             if hurried:
                 raise WouldBlock
             self.close()
             self._lock_and_catch_up()
-
-    def _renew(self, session: Session) -> None:
-        renewed = layout.encode(replace(session, used=time.time()))
-        with best_effort:
-            if self.backend.swap(self.space, {SESSION: self._stored[SESSION]}, {SESSION: renewed}, grows=False):
-                self._stored[SESSION] = renewed
 
     def _wanted(self) -> list[tuple[str, str]]:
         """In order of id, so that no two transactions wait for each other."""
@@ -129,6 +127,10 @@ class View:
         while self._releases:
             self._releases.pop()()
         self._entries.clear()
+
+    def find_session(self) -> Session | None:
+        self._saw_session = True
+        return self.session
 
     def require_session(self) -> Session:
         if self.session is None:

@@ -4,9 +4,10 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from app.errors import StartupError
-from app.store import spaces
+from app.store import layout, spaces
 from app.store.connect import connect
 from app.store.copying import copy_sessions
 from app.store.housekeeping import Housekeeper
@@ -42,7 +43,10 @@ def test_sessions_go_through_every_kind_of_store_and_keep_their_versions(own, tm
         assert len(list(copy_sessions(source, target))) == 3
         source = target
     with closing(source):
-        assert list(spaces.list_sessions(source)) == list(spaces.list_sessions(sqlite))
+        copied, original = (
+            [(space, s.id, s.created) for space, s in spaces.list_sessions(b)] for b in (source, sqlite)
+        )
+        assert copied == original
         for space, key in (("one/s", "b/m"), ("two/s", "p/p")):
             assert read(new_store(source), space, key) == read(store, space, key)
             assert head_of(source, space, key).version == head_of(sqlite, space, key).version
@@ -79,3 +83,15 @@ def test_a_damaged_session_is_not_copied_in_part(tmp_path, sqlite, space):
             list(copy_sessions(sqlite, target))
         Housekeeper(new_store(target), 30).sweep()
         assert keys_in(target, space) == []
+
+
+def test_a_restored_session_gets_its_whole_ttl_anew(tmp_path, sqlite, space):
+    put(new_store(sqlite), space, "b/m", filled_map(1, 5))
+    session = layout.decode(sqlite.get(space, [layout.SESSION])[0], layout.Session)
+    last_week = replace(session, ttl_seconds=3600, used=session.used - 7 * 86400)
+    sqlite.swap(space, {}, {layout.SESSION: layout.encode(last_week)})
+    with closing(connect(f"sqlite:///{tmp_path}/restored.db", 5)) as restored:
+        assert [name for name, _ in copy_sessions(sqlite, restored)] == [space]
+        ((_, copied),) = spaces.list_sessions(restored)
+        assert (copied.ttl_seconds, copied.used >= session.used) == (3600, True)
+        assert read(new_store(restored), space, "b/m") == [[0], [5]]

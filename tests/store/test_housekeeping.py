@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from app.errors import StoreFull
 from app.store import layout, records
@@ -194,3 +195,33 @@ def test_a_stored_pipelines_plan_counts_against_the_cache(own, tmp_path):
     ok(http.post(f"{path}/run", json={}))
     # The literal alone is a list of 100,000 pointers.
     assert metric(http, "opserve_cache_bytes") > 800_000
+
+
+def test_an_upload_that_outlasts_the_ttl_keeps_its_session(replicas, session):
+    first, second = (replica.http for replica in replicas)
+    ok(put_map(first, session, 1, 5))
+    ok(first.put(f"/v1/sessions/{session}", json={"ttl_seconds": 2}))
+
+    def slowly():
+        for piece in (b"[", b"1,", b"2", b"]"):
+            yield piece
+            time.sleep(0.7)
+
+    assert first.put(blob_path(session, "slow"), content=slowly()).status_code == 201
+    assert [blob["blob"] for blob in ok(second.get(f"/v1/sessions/{session}/blobs"))["blobs"]] == ["m", "slow"]
+
+
+@pytest.mark.parametrize("disturbed", [False, True])
+def test_a_commit_that_outlasts_the_ttl_renews_its_session(sqlite, space, monkeypatch, disturbed):
+    store, now = new_store(sqlite), time.time
+    put(store, space, "b/old", np.arange(1))
+    commit(store, space, Access(), lambda each: each.edit_session(lambda session: replace(session, ttl_seconds=60)))
+
+    def take_an_hour(transaction):
+        if disturbed:
+            put(store, space, "b/new", np.arange(3))
+        transaction.put("b/new", np.arange(2))
+        monkeypatch.setattr(time, "time", lambda: now() + 3600)
+
+    commit(store, space, Access(touch=["b/new"]), take_an_hour)
+    assert [read(store, space, key) for key in ("b/old", "b/new")] == [[[0]], [[0, 1]]]

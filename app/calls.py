@@ -27,6 +27,7 @@ class Caller(engine.Meter, Protocol):
     # On the event loop, where nothing may wait or take long.
     hurried: bool
     may_write: bool
+    committed: bool
 
     def start_attempt(self) -> None:
         """The work begins, or begins again."""
@@ -162,6 +163,7 @@ class Runner:
         outputs = self._compute(plan, call, self._operands(plan, call, caller, transaction), caller, transaction)
         if transaction.access.writes:
             transaction.commit()
+            caller.committed = transaction.may_have_committed
         for output, name in call.save.items():
             outputs[output] = describe_blob(name, transaction.heads[BLOBS + name])
         versions = {key[2:]: head.version for key, head in transaction.heads.items() if key.startswith(BLOBS)}

@@ -15,6 +15,7 @@ from app.problems import is_inference, refuse
 from app.request import HEADER_LENGTH, MSGPACK, PROTOBUF, Reply, Request
 from app.routes.conditions import is_conditional, refuse_unsupported
 from app.service import Service
+from app.store.backend import out_of_memory_in_commit
 from app.transfer import receive_body, send_pieces
 from ops.errors import Refusal
 from schemas.reading import Unreadable
@@ -57,7 +58,7 @@ class Gateway:
             except WouldBlock as blocked:
                 reply = await self._run_in_thread(request, writes=blocked.writes)
         except Exception as error:
-            refusal = _as_refusal(error, request.operation)
+            refusal = _as_refusal(error, request)
             reply, code = refuse(refusal, scope["path"]), refusal.code
             # Its frames hold the request's arrays, in a cycle that only the collector would free.
             error.__traceback__ = error.__context__ = None
@@ -121,12 +122,12 @@ def _headers_of(lines: list[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
     return headers
 
 
-def _as_refusal(error: Exception, operation: str) -> Refusal:
+def _as_refusal(error: Exception, request: Request) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, MemoryError):
-        return Overloaded("The server is out of memory; try again.")
-    log.error("A request to %s failed", operation, exc_info=error)
+        return out_of_memory_in_commit() if request.committed else Overloaded("The server is out of memory; try again.")
+    log.error("A request to %s failed", request.operation, exc_info=error)
     return Refusal("The server has a fault; its log says more.", code="internal")
 
 

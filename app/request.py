@@ -63,7 +63,7 @@ def _negotiate(accept: bytes, offers: tuple[bytes, ...]) -> bytes | None:
 class Request:
     # Defaults live on the class, since most requests never change them.
     tenant = ""
-    may_write = reads = False
+    may_write = reads = committed = False
     hurried = True
     body: Body = b""
     body_limit = 0

@@ -31,14 +31,14 @@ class Slots(Protocol):
     @property
     def nbytes(self) -> int: ...
 
-    def resize(self, stored: Array, size: int) -> None:
-        """Follow `stored` to a new capacity."""
+    def resized(self, stored: Array, size: int) -> "Slots":
+        """New slots, for the same keys in a `stored` of another capacity."""
 
     def find(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
         """Give each key's position, and what an integer column holds there; or else -1 and `absent`."""
 
-    def insert(self, stored: Array, size: int, keys: Array) -> tuple[Array, int]:
-        """Append the keys that are new; give every key's position, and the new size."""
+    def insert(self, stored: Array, size: int, keys: Array, positions: Array) -> int:
+        """Append the keys that are new; fill in every key's position, and give the new size."""
 
     def swap(self, stored: Array, first: Array, second: Array) -> None:
         """Record that two disjoint sets of positions are about to trade places."""
@@ -61,10 +61,12 @@ class IntegerSlots:
     def nbytes(self) -> int:
         return self._slots.nbytes
 
-    def resize(self, stored: Array, size: int) -> None:
-        self._slots = aligned_bytes(len(stored) * SLOTS_PER_KEY * 4, np.zeros).view(np.uint32)
-        self._mask = (1 << len(stored).bit_length()) - 1
-        self.insert(stored, 0, stored[:size])
+    def resized(self, stored: Array, size: int) -> "IntegerSlots":
+        resized = IntegerSlots()
+        resized._slots = aligned_bytes(len(stored) * SLOTS_PER_KEY * 4, np.zeros).view(np.uint32)
+        resized._mask = (1 << len(stored).bit_length()) - 1
+        resized.insert(stored, 0, stored[:size], np.empty(size, np.int64))
+        return resized
 
     def find(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
         keys, positions = keys.astype(np.int64, copy=False), np.empty(len(keys), np.int64)
@@ -72,9 +74,8 @@ class IntegerSlots:
         _find(self._slots, self._mask, SEED, stored, keys, positions, column, absent, values)
         return positions, values
 
-    def insert(self, stored: Array, size: int, keys: Array) -> tuple[Array, int]:
-        positions = np.empty(len(keys), np.int64)
-        return positions, _insert(self._slots, self._mask, SEED, stored, size, keys, positions)
+    def insert(self, stored: Array, size: int, keys: Array, positions: Array) -> int:
+        return _insert(self._slots, self._mask, SEED, stored, size, keys, positions)
 
     def swap(self, stored: Array, first: Array, second: Array) -> None:
         _swap(self._slots, self._mask, SEED, stored, first, second)
@@ -103,10 +104,12 @@ class StringSlots:
             codes[span] = np.fromiter(hashes, np.int64, len(batch))
         return codes
 
-    def resize(self, stored: Array, size: int) -> None:
-        codes, self._codes = self._codes, np.empty(len(stored), np.int64)
-        self._codes[:size] = codes[:size]
-        self._inner.resize(self._codes, size)
+    def resized(self, stored: Array, size: int) -> "StringSlots":
+        resized = StringSlots()
+        resized._codes, resized._collided = np.empty(len(stored), np.int64), self._collided
+        resized._codes[:size] = self._codes[:size]
+        resized._inner = self._inner.resized(resized._codes, size)
+        return resized
 
     def find(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
         positions, values = self._inner.find(self._codes, self._codes_of(keys), column, absent)
@@ -116,21 +119,22 @@ class StringSlots:
             values[others] = absent
         return positions, values
 
-    def insert(self, stored: Array, size: int, keys: Array) -> tuple[Array, int]:
+    def insert(self, stored: Array, size: int, keys: Array, positions: Array) -> int:
         while True:
-            positions, grown = self._inner.insert(self._codes, size, self._codes_of(keys))
+            grown = self._inner.insert(self._codes, size, self._codes_of(keys), positions)
             new = keys if grown - size == len(keys) else keys[first_sightings(positions) & (positions >= size)]
             for span in batch_spans(len(new)):
                 stored[size:grown][span] = new[span]
             collided = keys[_mismatches(stored, positions, keys)] if new is not keys else ()
             if not len(collided):
-                return positions, grown
+                return grown
             self._inner.forget(self._codes, size, grown)
             self._collided |= {key: secrets.randbits(63) for key in collided}
 
     def swap(self, stored: Array, first: Array, second: Array) -> None:
+        codes = self._codes[second], self._codes[first]
         self._inner.swap(self._codes, first, second)
-        self._codes[first], self._codes[second] = self._codes[second], self._codes[first]
+        self._codes[first], self._codes[second] = codes
 
     def forget(self, stored: Array, start: int, stop: int) -> None:
         self._inner.forget(self._codes, start, stop)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ops.dtypes import INT32_MAX, NAME_OF, Array
 from ops.errors import Invalid, quote
-from ops.keytable import KeyTable
+from ops.keytable import KeyTable, all_or_nothing
 from ops.slots import first_sightings
 
 OnDuplicate = Literal["first", "last", "error"]
@@ -32,9 +32,11 @@ class Map(KeyTable):
         return Map.of(keys, values)
 
     def lookup(self, keys: Array, default: int) -> tuple[Array, Array]:
+        self._require_whole()
         positions, values = self._slots.find(self._columns[0], keys, self._columns[1], default)
         return values, positions >= 0
 
+    @all_or_nothing
     def upsert(self, keys: Array, values: Array, on_duplicate: OnDuplicate = "last", field: str = "keys") -> int:
         """Set flat keys to values, in order, and count the keys added."""
         before = self.size
@@ -66,6 +68,7 @@ class Map(KeyTable):
             raise _repeated(keys, int(first_sightings(positions).argmin()), field)
         self._record_rows("upsert", before)
 
+    @all_or_nothing
     def erase(self, keys: Array) -> int:
         positions = self.find(keys)
         positions = np.sort(positions[positions >= 0])
@@ -105,7 +108,11 @@ class Index(KeyTable):
         found = (ids > 0) & (ids <= self.size)
         return self._keys_at(np.multiply(ids, found, dtype=np.int64) - 1), found
 
+    @all_or_nothing
     def extend(self, absent_keys: Array) -> Array:
+        return self._extend(absent_keys)
+
+    def _extend(self, absent_keys: Array) -> Array:
         before = self.size
         positions = self._append(absent_keys)
         if self.size >= self.max_elements:
@@ -114,18 +121,24 @@ class Index(KeyTable):
         self._record_rows("extend", before)
         return positions
 
+    @all_or_nothing
     def load(self, keys: Array, field: str = "keys") -> None:
-        self.clear()
-        positions = self.extend(keys)
+        self._clear()
+        positions = self._extend(keys)
         if self.size < len(keys):
             raise _repeated(keys, int(first_sightings(positions).argmin()), field)
 
+    @all_or_nothing
     def clear(self) -> None:
+        self._clear()
+
+    def _clear(self) -> None:
         self._record("clear")
         self._truncate(0)
 
+    @all_or_nothing
     def freeze(self) -> None:
         if not self.frozen:
             self._record("freeze")
+            self._undo.append(lambda: setattr(self, "frozen", False))
             self.frozen = True
-            self._on_roll_back(lambda: setattr(self, "frozen", False))

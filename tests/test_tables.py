@@ -1,5 +1,6 @@
 """Maps and indices through random histories: against a dict, undone, and replayed elsewhere."""
 
+import itertools
 import random
 
 import numpy as np
@@ -9,6 +10,7 @@ from ops.dtypes import KEYS
 from ops.errors import Invalid
 from ops.keytable import SealedError
 from ops.tables import Index, Map
+from tests.faults import failing_allocation
 from tests.models import elements, tensor
 
 
@@ -102,3 +104,39 @@ def test_a_growing_map_stays_within_32_bytes_a_pair():
         keys = np.arange(start, start + 1000) << 32
         table.upsert(keys, keys)
         assert table.memory_bytes <= 32 * table.size
+
+
+def _map_changes(dtype):
+    keys = tensor([str(n) if dtype == "string" else n for n in range(60)], dtype)
+    for change in (
+        lambda table: table.upsert(np.concatenate([keys[10:], keys[30:]]), np.arange(80)),
+        lambda table: table.erase(keys[3:19]),
+    ):
+        yield lambda: Map.of(keys[:20], -np.arange(20)), change, keys
+    for change in (lambda index: index.ids(keys[::-1].copy()), lambda index: index.load(keys[15:]), Index.freeze):
+        yield lambda: Index.of(keys[:20]), change, keys
+
+
+@pytest.mark.parametrize("dtype", KEYS)
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_a_change_is_all_or_nothing_whichever_allocation_fails(dtype, in_transaction):
+    failures = 0
+    for make, change, keys in _map_changes(dtype):
+        before, after = make(), make()
+        change(after)
+        for countdown in itertools.count():
+            table = make()
+            changes = table.begin() if in_transaction else []
+            with failing_allocation(countdown) as failed:
+                try:
+                    change(table)
+                    expected = after
+                except MemoryError:
+                    expected = before
+                    assert not changes
+            assert (contents(table), table.content_bytes) == (contents(expected), expected.content_bytes)
+            assert table.find(keys).tolist() == expected.find(keys).tolist()
+            if not failed:
+                break
+            failures += 1
+    assert failures > 20

@@ -59,6 +59,11 @@ def committing() -> Iterator[None]:
         raise Unavailable(detail, code="commit_unknown") from None
 
 
+def out_of_memory_in_commit() -> Unavailable:
+    detail = "The server ran out of memory, and the change may or may not have happened."
+    return Unavailable(detail, code="commit_unknown")
+
+
 def check_format(found: int, description: str) -> None:
     if found != FORMAT_VERSION:
         raise StartupError(

@@ -71,11 +71,15 @@ class Entry:
     def hold(self, value: Value, head: Head) -> None:
         self.value, self.version, self.number = value, head.version, head.last
 
+    def forget(self) -> tuple[Any, str | None, int]:
+        """Take the value out while it changes, so that a failure leaves nothing that passes for a version."""
+        held = self.value, self.version, self.number
+        self.value, self.version, self.number = None, None, -1
+        return held
+
     def catch_up(self, backend: Backend, head: Head) -> None:
         """Needs the exclusive lock. Loads afresh if the log is gone, or history went another way."""
-        table, version, number = self.value, self.version, self.number
-        # Until the end, so that a failure leaves nothing half replayed.
-        self.value, self.version, self.number = None, None, -1
+        table, version, number = self.forget()
         if not (
             head.first <= number < head.last and records.replay(backend, self.space, head, table, number + 1, version)
         ):

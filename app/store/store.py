@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from app.errors import Overloaded, WouldBlock
 from app.store import spaces
-from app.store.backend import Backend, best_effort, committing
+from app.store.backend import Backend, best_effort, committing, out_of_memory_in_commit
 from app.store.cache import Cache
 from app.store.layout import SESSION
 from app.store.quota import Quota
@@ -68,6 +68,10 @@ class Store:
                     return work(transaction)
                 except Conflict:
                     continue
+                except MemoryError:
+                    if transaction.may_have_committed:
+                        raise out_of_memory_in_commit() from None
+                    raise
                 finally:
                     transaction.close()
         finally:

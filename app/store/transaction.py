@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from app.store import layout, records, spaces
 from app.store.backend import best_effort, committing
-from app.store.cache import memory_bytes
+from app.store.cache import Entry, memory_bytes
 from app.store.layout import QUEUE, SESSION, Head, Session
 from app.store.records import Conflict, Upload
 from app.store.view import Access, View
@@ -42,6 +42,7 @@ class Transaction(View):
         self._uploads: list[Upload] = []
         self._new_values: dict[str, Value] = {}
         self._prepared = False
+        self.may_have_committed = False
         # The keys that existed when the commit happened, with SESSION for the session itself.
         self.replaced: set[str] = set()
 
@@ -58,17 +59,24 @@ class Transaction(View):
         """Undo whatever was not committed."""
         try:
             while self._journals:
-                entry = self._entries[self._journals.popitem()[0]]
-                # Should undoing fail, the value must not pass for any version.
-                version, number, entry.version, entry.number = entry.version, entry.number, None, -1
-                entry.value.roll_back()
-                entry.version, entry.number = version, number
+                self._roll_back(self._entries[self._journals.popitem()[0]])
         finally:
             super().close()
         while self._uploads:
             with best_effort:
                 self._uploads.pop().abandon()
             self._store.request_tidying(self.space)
+
+    def _roll_back(self, entry: Entry) -> None:
+        table, version, number = entry.forget()
+        try:
+            table.roll_back()
+        except Exception:
+            # Whoever needs the table next loads it from the store.
+            self.cache.drop([entry.id])
+        else:
+            entry.value, entry.version, entry.number = table, version, number
+            self.cache.weigh(entry)
 
     def put(self, key: str, value: Value) -> None:
         """Store a value, which the caller must not change afterwards."""
@@ -78,6 +86,7 @@ class Transaction(View):
         else:
             # A view would also keep all of a request's body alive, beyond the cache's count.
             value = aligned_copy(value)
+        self._require_fit(value)
         head = self._head_of(value, layout.new_id(), 0)
         self._stage_record(head, None, records.snapshot_of(value))
         self._new_values[key] = value
@@ -115,14 +124,18 @@ class Transaction(View):
 
         self._edits[key] = rebase
 
-    def _head_of(self, value: Value, blob_id: str, number: int) -> Head:
+    def _require_fit(self, value: Value) -> None:
         size = content_bytes(value)
         if size + _ENVELOPE_BYTES > self._store.max_blob_bytes:
             limit = f"{self._store.max_blob_bytes} bytes (--max-blob-bytes, --max-body-bytes)"
             raise TooLarge(f"A blob is limited to {limit}; this one would take {size + _ENVELOPE_BYTES}.")
+        if memory_bytes(value) > self.cache.budget and not isinstance(value, np.ndarray):
+            value.shrink()
         if (in_memory := memory_bytes(value)) > self.cache.budget:
             raise TooLarge(f"A blob must fit the cache of {self.cache.budget} bytes (--cache-bytes); got {in_memory}.")
-        spec = spec_of(value)
+
+    def _head_of(self, value: Value, blob_id: str, number: int) -> Head:
+        spec, size = spec_of(value), content_bytes(value)
         index = value if isinstance(value, Index) else None
         return Head(
             id=blob_id,
@@ -148,6 +161,9 @@ class Transaction(View):
 
     def _stage_journal(self, key: str, table: Map | Index, changes: list[Change]) -> None:
         before = self.head(key)
+        # A table that is past a limit can still be changed, and made smaller.
+        if table.content_bytes > before.content_bytes:
+            self._require_fit(table)
         head = self._head_of(table, before.id, before.last + 1)
         self._stage_record(head, before.version, changes)
         logged = sum(array_bytes(array) for change in changes for array in change.arrays)
@@ -220,7 +236,9 @@ class Transaction(View):
             head.content_bytes for head in before.values()
         )
         with self._store.quota.admit(self.space, growth), committing():
+            self.may_have_committed = True
             if not self.backend.swap(self.space, expect, changes, grows=bool(self._writes) or not self.session):
+                self.may_have_committed = False
                 return False
         if not self.session:
             # Again, in case this writer was so slow that housekeeping took the space off the list.
@@ -240,10 +258,11 @@ class Transaction(View):
     def _update_cache(self, dropped: set[str]) -> None:
         self.cache.drop(dropped)
         for key in self._journals.keys() - self._new_values.keys():
-            del self._journals[key]
             entry = self._entries[key]
-            entry.value.seal()
-            entry.hold(entry.value, self.heads[key])
+            table, _, _ = entry.forget()
+            del self._journals[key]
+            table.seal()
+            entry.hold(table, self.heads[key])
             self.cache.weigh(entry)
         for key, value in self._new_values.items():
             if not isinstance(value, np.ndarray):

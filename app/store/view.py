@@ -45,9 +45,9 @@ class View:
         keys = [SESSION, *self._keys, QUEUE] if self.access.writes else [SESSION, *self._keys]
         stored = self._stored = dict(zip(keys, self.backend.get(self.space, keys), strict=True))
         before, self.session = self.session, spaces.live_session(stored[SESSION])
-        if before and not self.session and stored[SESSION] is not None and self.access.renews:
+        if before and not self.session and (raw := stored[SESSION]) and self.access.renews:
             # A session does not expire under a transaction that is using it.
-            now = layout.decode(stored[SESSION], Session)
+            now = layout.decode(raw, Session)
             self.session = now if now.id == before.id else None
         self.heads = {
             key: layout.decode_again(raw, Head)

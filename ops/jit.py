@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, cast, get_args
 
@@ -10,6 +9,7 @@ import numba
 import numpy as np
 
 from ops.dtypes import IDS, Array
+from ops.kernel_cache import cache_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -73,9 +73,8 @@ def warm_kernels() -> None:
     """Compile or load every kernel imported so far, and forbid compiling any later."""
     while _kernels:
         dispatcher = _kernels.pop()
-        # With nowhere writable, numba cannot cache, and every start compiles.
-        with suppress(RuntimeError):
-            dispatcher.enable_caching()
-        for signature in _signatures(dispatcher.py_func):
+        signatures = _signatures(dispatcher.py_func)
+        cache_on_disk(dispatcher, (signatures, _OPTIONS))
+        for signature in signatures:
             dispatcher.compile(signature)
         dispatcher.disable_compile()

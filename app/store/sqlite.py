@@ -15,6 +15,8 @@ from app.errors import Damaged, StartupError, StoreFull, Unavailable
 from app.store.backend import FORMAT_VERSION, REST_SECONDS, Entries, OutcomeUnknown, check_format
 from ops.errors import Refusal
 
+# An error message that quotes a damaged schema may not be text.
+_FAILURES = (sqlite3.Error, UnicodeDecodeError)
 _APPLICATION_ID = int.from_bytes(b"opsv")
 _KEYS_PER_QUERY = 500
 _PAGES_PER_VACUUM = 128
@@ -31,11 +33,25 @@ _SCHEMA = f"""
     COMMIT;
 """
 _UPSERT = "INSERT INTO entries VALUES (?, ?, ?) ON CONFLICT (space, key) DO UPDATE SET value = excluded.value"
-# SQLite has no checksums, and a damaged index may lead to another row. That reads as empty, which fails ours.
-_SELECT = """
-    SELECT listed.key, coalesce(held.value, x'') FROM (VALUES {keys}) AS wanted
-    CROSS JOIN entries AS listed ON listed.key = wanted.column1 AND listed.space = ?
+# SQLite has no checksums. A damaged index may lose a key or lead to another row, so a twin is asked too, and the
+# key then reads as empty, which fails our checksum.
+_INDEX, _TWIN = "INDEXED BY sqlite_autoindex_entries_1", "INDEXED BY twin"
+_SELECT = f"""
+    SELECT wanted.column1, coalesce(held.value, x'') FROM (VALUES {{keys}}) AS wanted
+    LEFT JOIN entries AS listed {_INDEX} ON listed.key = wanted.column1 AND listed.space = ?{{space}}
     LEFT JOIN entries AS held ON held.rowid = listed.rowid AND held.key = listed.key AND held.space = listed.space
+    WHERE listed.rowid NOT NULL
+        OR EXISTS (SELECT 1 FROM entries {_TWIN} WHERE key = wanted.column1 AND space = ?{{space}})
+"""
+_SCAN = f"""
+    SELECT key FROM entries {_INDEX} WHERE space = ?1 AND key >= ?2 AND key < ?3
+    UNION SELECT key FROM entries {_TWIN} WHERE space = ?1 AND key >= ?2 AND key < ?3 ORDER BY key LIMIT ?4
+"""
+_DELETE = f"""
+    DELETE FROM entries WHERE rowid = coalesce(
+        (SELECT rowid FROM entries {_INDEX} WHERE space = ?1 AND key = ?2),
+        (SELECT rowid FROM entries {_TWIN} WHERE space = ?1 AND key = ?2)
+    )
 """
 
 
@@ -72,6 +88,7 @@ class SqliteBackend:
             check_format(_ask(connection, "PRAGMA user_version"), self.description)
             # Each time, since a copy made by VACUUM INTO comes without it.
             connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            connection.execute("CREATE INDEX IF NOT EXISTS twin ON entries (space, key)")
 
     def _connect(self) -> sqlite3.Connection:
         # With mode=rw, a file that has been removed is an error and not a new, empty store.
@@ -94,7 +111,7 @@ class SqliteBackend:
         try:
             self._lock_out_other_processes(deadline)
             yield
-        except sqlite3.Error as error:
+        except _FAILURES as error:
             if _primary_code(error) == sqlite3.SQLITE_BUSY:
                 self._resting_until = time.monotonic() + REST_SECONDS
             raise _refusal(error) from None
@@ -149,17 +166,16 @@ class SqliteBackend:
                 with connection:
                     connection.execute("BEGIN")
                     values = _select(connection, space, keys)
-        except sqlite3.Error as error:
+        except _FAILURES as error:
             raise _refusal(error) from None
         self._idle_readers.append(connection)
         return values
 
     def scan(self, space: str, start: str, stop: str, limit: int) -> list[str]:
-        query = "SELECT key FROM entries WHERE space = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?"
         try:
             connection = self._reader()
-            keys = [key for (key,) in connection.execute(query, (space, start, stop, limit))]
-        except sqlite3.Error as error:
+            keys = [key for (key,) in connection.execute(_SCAN, (space, start, stop, limit))]
+        except _FAILURES as error:
             raise _refusal(error) from None
         self._idle_readers.append(connection)
         return keys
@@ -175,7 +191,7 @@ class SqliteBackend:
                 return False
             for key, value in changes.items():
                 if value is None:
-                    writer.execute("DELETE FROM entries WHERE space = ? AND key = ?", (space, key))
+                    writer.execute(_DELETE, (space, key))
                 else:
                     writer.execute(_UPSERT, (space, key, value))
         return True
@@ -208,7 +224,7 @@ def _ask(connection: sqlite3.Connection, query: str) -> int:
 
 @cache
 def _selection(key_count: int) -> str:
-    return _SELECT.format(keys=",".join(["(?)"] * key_count))
+    return _SELECT.format(keys=",".join(["(?)"] * key_count), space=key_count + 1)
 
 
 def _select(connection: sqlite3.Connection, space: str, keys: Sequence[str]) -> list[bytes | None]:
@@ -227,12 +243,12 @@ def _full() -> Refusal:
     return StoreFull("The store's disk is full; nothing was changed.")
 
 
-def _primary_code(error: sqlite3.Error) -> int:
+def _primary_code(error: Exception) -> int:
     """Python's own errors, such as text that is not UTF-8, have none."""
     return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
 
 
-def _refusal(error: sqlite3.Error) -> Refusal:
+def _refusal(error: Exception) -> Refusal:
     primary_code = _primary_code(error)
     if primary_code == sqlite3.SQLITE_FULL:
         return _full()

@@ -2,6 +2,7 @@
 
 import fcntl
 import random
+import re
 import sqlite3
 import subprocess
 import time
@@ -13,6 +14,7 @@ import psutil
 import pytest
 
 from app.errors import Damaged, StartupError, Unavailable
+from app.store import spaces
 from app.store.backend import REST_SECONDS
 from app.store.connect import connect
 from tests.calls import blob_path, ok, refused, run
@@ -145,18 +147,20 @@ def test_a_damaged_file_gives_errors_and_never_other_data(tmp_path, space):
             change(store, space, key, lambda table: table.erase(np.array([2])))
     whole, outcomes = path.read_bytes(), set()
     # Each index entry ends in its row's number; send one name to every other row.
-    row_number = whole.rindex(f"{space}b/0".encode()) + len(f"{space}b/0")
+    ends = [found.end() for found in re.finditer(f"{space}b/0".encode(), whole)]
     chance, used = random.Random(3), [position for position, byte in enumerate(whole) if byte]
-    faults = [(row_number, row) for row in range(30)] + [
-        (chance.choice(used), chance.randrange(256)) for _ in range(250)
-    ]
+    faults = (
+        [(end, row) for end in ends for row in range(30)]
+        + [(end - 1, ord("1")) for end in ends]
+        + [(chance.choice(used), chance.randrange(256)) for _ in range(250)]
+    )
     for position, byte in faults:
         path.write_bytes(whole[:position] + bytes([byte]) + whole[position + 1 :])
         try:
             with closing(connect(f"sqlite:///{path}", 5)) as backend:
                 for number, key in enumerate(keys):
-                    # Nothing guards the names in SQLite's own index, so a whole blob can go missing.
-                    assert read(new_store(backend), space, key) in ([[0, 1], [number, number]], None)
+                    assert read(new_store(backend), space, key) == [[0, 1], [number, number]]
+                assert list(spaces.all_heads(backend, space)) == keys
         except (StartupError, Unavailable) as error:
             outcomes.add(type(error))
     assert Damaged in outcomes

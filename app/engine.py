@@ -7,6 +7,7 @@ import numpy as np
 
 from app.plan import Key, Plan, Step, infer
 from ops.errors import Invalid, Refusal, TooLarge, quote, show_shape, unknown_name
+from ops.ordering import ranks_as_integers
 from ops.strings import count_characters
 from ops.values import Rows, ShapeLimits, Spec, Untyped, spec_of
 
@@ -61,10 +62,14 @@ def _describe(spec: Spec) -> str:
 def run(plan: Plan, values: dict[Key, Any], args: Mapping[str, Any], limits: ShapeLimits, meter: Meter) -> None:
     """Add each step's results to `values`, and drop what is no longer needed."""
     made = 0
+    untyped = _untyped_text(plan, values) if plan.orders else ()
     for number, step in enumerate(plan.steps):
         before = made
         try:
-            made = _run_step(step, values, args if step.args is None else step.args, limits, meter, made)
+            step_args = args if step.args is None else step.args
+            made = _run_step(step, values, step_args, limits, meter, made)
+            if untyped and step.binding.ordered and all(step.sources[name] in untyped for name in step.binding.ordered):
+                _require_one_order(step, values, step_args)
         except Refusal as refusal:
             raise step.locate(refusal) from None
         for key in step.last_uses:
@@ -73,6 +78,38 @@ def run(plan: Plan, values: dict[Key, Any], args: Mapping[str, Any], limits: Sha
             foreseen = made + infer(plan.steps[number + 1 :], dict(values), limits=limits)
             if foreseen > limits.max_bytes:
                 raise _too_much(foreseen, limits)
+
+
+def _untyped_text(plan: Plan, values: Mapping[Key, Any]) -> set[Key]:
+    """The values whose strings, if they have any, are strings only because they were written in quotes."""
+    untyped: set[Key] = set()
+    declared: set[Key] = set()
+    for key, operand in values.items():
+        value = operand.values if isinstance(operand, Rows) else operand
+        if isinstance(value, Untyped):
+            untyped.update([key] if value.content == "string" else ())
+        elif value is not None and spec_of(value).dtype == "string":
+            declared.add(key)
+    for step in plan.steps if untyped else ():
+        sources = step.sources.values()
+        heirs = declared if not declared.isdisjoint(sources) else untyped if not untyped.isdisjoint(sources) else set()
+        heirs.update(filter(None, step.targets))
+    return untyped
+
+
+def _require_one_order(step: Step, values: Mapping[Key, Any], args: Mapping[str, Any]) -> None:
+    binding = step.binding
+    operands = {name: values[key] for name, key in step.sources.items()}
+    binding.settle(operands)
+    texts = [operands[name] for name in binding.ordered]
+    ranks = ranks_as_integers(texts) if texts[0].dtype.hasobject else None
+    if ranks is None:
+        return
+    readings = (operands, operands | dict(zip(binding.ordered, ranks, strict=True)))
+    pairs: Any = zip(*(binding.compute(binding.check_data(each), args) for each in readings), strict=True)
+    if any(as_text.dtype == as_ids.dtype and not np.array_equal(as_text, as_ids) for as_text, as_ids in pairs):
+        detail = "These digits are in one order as integers and in another as text; declare the dtype that you mean."
+        raise Invalid(detail, f"inputs.{binding.ordered[0]}", code="ambiguous_dtype")
 
 
 def _run_step(

@@ -59,6 +59,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         self.blobs = {key: value for key, value in self.constants.items() if isinstance(value, BlobRef)}
+        self.orders = any(step.binding.ordered for step in self.steps)
         for step in self.steps:
             for name, declared, _ in step.binding.slots:
                 key = step.sources.get(name, "")

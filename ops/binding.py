@@ -45,6 +45,7 @@ class Binding:
         }
         self._lengths_of = {cut: lengths for lengths, cuts in self.cuts.items() for cut in cuts}
         self._picking = [slot for slot in self.slots if slot.declared.picks]
+        self.ordered = [slot.name for slot in self.slots if slot.declared.ordered]
         self._read_whole = [slot for slot in self.slots if not slot.declared.sampled]
         self._names = [slot.name for slot in self.slots]
         self._accepted: tuple[object, ...] | None = None

@@ -31,6 +31,8 @@ class Input:
     sampled: bool = False
     # The kernel may keep a couple of 8-byte numbers for each element, however narrow its dtype.
     widened: bool = False
+    # The answer depends on how its elements are ordered.
+    ordered: bool = False
     # The operator changes it in place; "seldom" tries without a writer's lock first.
     changes: Literal["always", "seldom"] | None = None
 

@@ -13,7 +13,8 @@ NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # The smallest magnitudes that round to infinity.
 OVERFLOWS_AT = {"float16": 2**16 - 2**4, "float32": 2**128 - 2**103, "float64": 2**1024 - 2**970}
 
-_DECIMAL = re.compile(r"-?[0-9]{1,40}")
+# Only an integer's one plain spelling, or "007" and "7" would become one id.
+DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,39}")
 
 
 def name_non_finite(number: float) -> str:
@@ -36,8 +37,10 @@ def read_integer(written: object, dtype: str | None = None, field: str | None = 
     if type(written) is float and written.is_integer():
         if abs(written) >= EXACT_INTEGERS:
             raise _refuse("An integer from 2^53 up loses digits when written as a float", written, field)
-    elif type(written) is not int and not (type(written) is str and _DECIMAL.fullmatch(written)):
-        raise _refuse(f"An integer is needed{f' for {dtype}' if dtype else ''}", written, field)
+    elif type(written) is not int and not (type(written) is str and DECIMAL.fullmatch(written)):
+        padded = type(written) is str and written.removeprefix("-").isdecimal()
+        rule = f"An integer is needed{f' for {dtype}' if dtype else ''}"
+        raise _refuse(f"{rule}, in plain digits with no leading zero" if padded else rule, written, field)
     number = int(written)
     if dtype:
         low, high = BOUNDS[dtype]

@@ -25,6 +25,8 @@ ONLY_VERSION = "1"
 _DTYPES = {datatype: dtype for dtype, datatype in DATATYPES.items()}
 # Stock clients send these whether or not a server has a use for them.
 _IGNORED = frozenset({"sequence_id", "sequence_start", "sequence_end", "priority", "timeout", "content_type"})
+# MLServer's hints for how to hold the same elements. Its other content types say to decode them.
+_PLAIN_CONTENT = (None, "np", "pd", "str")
 _UNSUPPORTED = ("shared_memory_region", "classification")
 
 Parameters = dict[str, Any] | None
@@ -153,6 +155,7 @@ def read_inference(body: Body, header_length: int, limits: Limits, reserve: Rese
         inputs[tensor["name"]], binary = _read_tensor(tensor, binary, field, limits, reserve)
     if binary:
         raise Unreadable(f"The body has {len(binary)} bytes beyond what its inputs' binary_data_size add up to.")
+    _require_plain_content(request.get("parameters") or {}, "parameters")
     args = {name: value for name, value in (request.get("parameters") or {}).items() if name not in _IGNORED}
     by_default = _flag(args.pop("binary_data_output", False), "parameters.binary_data_output")
     outputs = {}
@@ -181,7 +184,14 @@ def _parameters(tensor: InferenceInput | InferenceOutput, field: str) -> dict[st
     for name in _UNSUPPORTED:
         if parameters.get(name):
             raise Invalid(f"The parameter {name} is not supported.", f"{field}.parameters.{name}")
+    _require_plain_content(parameters, f"{field}.parameters")
     return parameters
+
+
+def _require_plain_content(parameters: dict[str, Any], field: str) -> None:
+    if (content_type := parameters.get("content_type")) not in _PLAIN_CONTENT:
+        detail = f"Elements are taken as they are, so content_type must be np, pd or str; got {quote(content_type)}."
+        raise Invalid(detail, f"{field}.content_type")
 
 
 def _read_tensor(

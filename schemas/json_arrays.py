@@ -130,7 +130,7 @@ def _read_element(text: Array, at: int, quoted: bool) -> tuple[int, int, Any]:
     if _ZERO <= text[u64(at)] <= _NINE:
         at, form, bits = _read_number(text, at, negative)
         if quoted:
-            form = QUOTED_INTEGER if form == INTEGER else 0
+            form = QUOTED_INTEGER if form == INTEGER and (bits or not negative) else 0
     else:
         at, form, bits = _read_word(text, at, negative)
         if form == (BOOL if quoted else QUOTED_FLOAT):

@@ -40,14 +40,17 @@ class Survey(NamedTuple):
     # -1 if the body is cut short.
     objects: int
     depth: int
+    # Over all maps.
+    pairs: int
     # The start, stop and object count of each member of a map that is a large bin, or a long array without maps.
     spans: list[list[int]]
 
 
 def survey(body: Array, max_depth: int) -> Survey:
     spans = np.empty(3 * min(len(body) // _MIN_ELEMENTS, _MOST_SPANS), np.int64)
-    objects, depth, found = _survey(body, np.empty(max_depth + 2, np.int64), np.empty(max_depth + 2, np.int64), spans)
-    return Survey(objects, depth, spans[: 3 * found].reshape(-1, 3).tolist() if found else [])
+    pending, in_map = np.empty(max_depth + 2, np.int64), np.empty(max_depth + 2, np.int64)
+    objects, depth, pairs, found = _survey(body, pending, in_map, spans)
+    return Survey(objects, depth, pairs, spans[: 3 * found].reshape(-1, 3).tolist() if found else [])
 
 
 def scan_array(span: Array, objects: int, as_list: Callable[[], Any]) -> ScannedArray | None:
@@ -77,8 +80,8 @@ def read_header(body: Array, at: int) -> tuple[int, int]:
 
 
 @kernel
-def _survey(body: Bytes, pending: LongsOut, in_map: LongsOut, spans: LongsOut) -> tuple[int, int, int]:
-    at = objects = depth = deepest = found = 0
+def _survey(body: Bytes, pending: LongsOut, in_map: LongsOut, spans: LongsOut) -> tuple[int, int, int, int]:
+    at = objects = depth = deepest = pairs = found = 0
     pending[0] = in_map[0] = 1
     # The member that is being walked, for as long as it holds no map.
     member_depth, member_start, objects_before = -1, 0, 0
@@ -95,7 +98,7 @@ def _survey(body: Bytes, pending: LongsOut, in_map: LongsOut, spans: LongsOut) -
             continue
         pending[depth] -= 1
         if at >= len(body) or at + _HEADERS[body[at], 1] >= len(body):
-            return -1, 0, 0
+            return -1, 0, 0, 0
         if in_map[depth] and not pending[depth] & 1:
             member_depth, member_start, objects_before = depth, at, objects
         objects += 1
@@ -104,13 +107,14 @@ def _survey(body: Bytes, pending: LongsOut, in_map: LongsOut, spans: LongsOut) -
         if counted == _SKIP:
             at += count
             if at > len(body):
-                return -1, 0, 0
+                return -1, 0, 0, 0
         else:
             depth += 1
             deepest = max(deepest, depth)
             pending[depth], in_map[depth] = count * counted, counted == _PAIRS
             member_depth = -1 if counted == _PAIRS else member_depth
-    return objects, deepest, found
+            pairs += count * (counted == _PAIRS)
+    return objects, deepest, pairs, found
 
 
 @helper

@@ -30,7 +30,7 @@ _decoder = msgspec.msgpack.Decoder(ext_hook=_refuse_extension)
 
 def read_msgpack(body: Body, limits: Limits, reserve: Reserve) -> Any:
     data = np.frombuffer(body, np.uint8)
-    objects, depth, spans = survey(data, limits.max_nesting)
+    objects, depth, pairs, spans = survey(data, limits.max_nesting)
     limits.check_nesting(depth)
     if objects < 0:
         raise Unreadable("The body is not valid MessagePack: it ends too soon.")
@@ -47,6 +47,8 @@ def read_msgpack(body: Body, limits: Limits, reserve: Reserve) -> Any:
             objects -= count
     rest, placeholders = lift_out(memoryview(body), found, msgspec.msgpack.encode) if found else (body, [])
     document = _decode(rest, objects, reserve)
+    if not _has_pairs(document, pairs):
+        raise Unreadable("The body is not valid MessagePack: a map has a duplicate key.")
     lifted, done = {}, 0
     for placeholder, ((start, stop), array) in zip(placeholders, found.items(), strict=True):
         lifted[placeholder] = array or _aligned(data[done:stop], start + _BIN32_HEADER_BYTES - done)
@@ -60,6 +62,21 @@ def _decode(packed: Body, objects: int, reserve: Reserve) -> Any:
         return _decoder.decode(packed)
     except (msgspec.DecodeError, ValueError, TypeError, OverflowError) as error:
         raise Unreadable(f"The body is not valid MessagePack: {str(error)[:200]}.") from None
+
+
+def _has_pairs(document: Any, count: int) -> bool:
+    """The library keeps only the last value of a repeated key. Arrays seldom hold maps, so they are tried last."""
+    maps: list[dict[Any, Any]] = []
+    arrays = [[document]]
+    while count and (maps or arrays):
+        members = maps.pop().values() if maps else arrays.pop()
+        for member in members:
+            if type(member) is dict:
+                count -= len(member)
+                maps.append(member)
+            elif type(member) is list:
+                arrays.append(member)
+    return not count
 
 
 def _aligned(span: Array, start: int) -> memoryview:

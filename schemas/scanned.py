@@ -62,7 +62,7 @@ def put_back(document: Any, lifted: dict[str, Any]) -> Any:
     restored = _restore(document, lifted, plain=False)
     # A placeholder that stayed in the document could be stored, or quoted in an error.
     if lifted:
-        raise Invalid("An array of elements must hold no objects, and no name may come twice in an object.")
+        raise Invalid("An array of elements must hold no objects.")
     return restored
 
 

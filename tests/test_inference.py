@@ -376,3 +376,15 @@ def test_size_limits(guarded):
     assert data_of(send(3000)) == {"out": [False]}
     assert "--max-body-bytes" in error(send(4000), 413)
     assert "--max-json-bytes" in error(send(1, id="r" * 1000), 413)
+
+
+@pytest.mark.parametrize(("content_type", "status"), [("str", 200), ("base64", 422), ("datetime", 422)])
+def test_a_content_type_that_says_to_decode_is_not_ignored(http, content_type, status):
+    hint = {"content_type": content_type}
+    x = {"name": "x", "datatype": "BYTES", "shape": [1], "data": ["cmVk"]}
+    for body in (
+        {"inputs": [x | {"parameters": hint}]},
+        {"inputs": [x], "parameters": hint},
+        {"inputs": [x], "outputs": [{"name": "out", "parameters": hint}]},
+    ):
+        assert http.post("/v2/models/IsEmpty/infer", json=body).status_code == status

@@ -58,6 +58,8 @@ def test_an_input_that_does_not_take_the_content_uses_its_usual_dtype(http):
         ("int64", "9007199254740993.0"),
         ("int64", "NaN"),
         ("int64", '"1e3"'),
+        ("int64", '"007"'),
+        ("int64", '"-0"'),
         ("int32", "true"),
         ("float32", "1e40"),
         ("float64", "1e400"),
@@ -104,6 +106,28 @@ def test_unknown_names_come_with_the_nearest_valid_one(http):
     assert '"session"' in refused(http.post("/v1/ops/Not?sesion=a", json={}))["detail"]
     assert '"MergeIdLists"' in refused(call(http, "mergeidlist"), 404)["detail"]
     assert '"out"' in refused(call(http, "Not", {"x": True}, save={"ut": "a"}, session="a"))["detail"]
+
+
+def test_padded_digits_never_become_an_id(http):
+    assert "leading zero" in refused(call(http, "IndexHash", {"indices": ["007", "7"]}, args={"modulo": 9}))["detail"]
+    assert run(http, "Equal", {"x": ["007", "7"], "y": "7"})["out"] == [False, True]
+
+
+def test_untyped_digits_are_ordered_only_where_ids_and_text_agree(http):
+    digits = ["9", "9007199254740993"]
+    for op in ("Less", "LessEqual", "Greater", "GreaterEqual"):
+        assert refused(call(http, op, {"x": digits, "y": "10"}))["code"] == "ambiguous_dtype"
+    assert refused(call(http, "Unique", {"data": ["9", "10"]}))["field"] == "inputs.data"
+    assert run(http, "Less", {"x": ["10", "2", "40"], "y": "30"})["out"] == [True, True, False]
+    assert run(http, "Less", {"x": ["9", "a"], "y": "10"})["out"] == [False, False]
+    for dtype, answer in (("int64", [True, False]), ("string", [False, False])):
+        assert run(http, "Less", {"x": digits, "y": {"dtype": dtype, "data": "10"}})["out"] == answer
+    steps = [
+        {"op": "SplitRows", "inputs": {"rows": "history"}, "outputs": {"values": "ids"}},
+        {"op": "Unique", "inputs": {"data": "ids"}},
+    ]
+    body = {"pipeline": {"inputs": ["history"], "steps": steps}, "inputs": {"history": {"rows": [["9", "10"]]}}}
+    assert refused(http.post("/v1/pipelines/run", json=body))["field"] == "pipeline.steps[1].inputs.data"
 
 
 def test_rows(http):
@@ -190,11 +214,13 @@ def test_encoded_bodies_are_read(http, encoding, content):
         (b'{"inputs": {"x": "\\ud800"}}', {}, "JSON"),
         ("{}".encode("utf-16"), {}, "UTF-8"),
         (b"\x81\xa1a", MSGPACK, "MessagePack"),
+        (b"\x81\xa6inputs\x82\xa1x\xc2\xd9\x01x\xc3", MSGPACK, "duplicate"),
+        (b"\x81\xa6inputs\x81\xa1x\x92\x01\x91\x82\xa1a\x01\xa1a\x02", MSGPACK, "duplicate"),
         (gzip.compress(BODY)[:-4], {"content-encoding": "gzip"}, "ends too soon"),
         (BODY, {"content-encoding": "gzip"}, "Content-Encoding"),
         (BODY, {"content-encoding": "br"}, "gzip or deflate"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_an_unreadable_body_gets_400(http, content, headers, words):
     assert words in refused(http.post("/v1/ops/Not", content=content, headers=headers), 400)["detail"]

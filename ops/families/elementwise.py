@@ -21,7 +21,8 @@ def _predicate_rule(x: Spec, y: Spec) -> Spec:
 
 
 def _predicate(name: str, ufunc: np.ufunc, dtypes: tuple[str, ...], doc: str, *examples: Example) -> None:
-    left, right = Input("The left side.", dtypes, same="T"), Input("The right side.", dtypes, same="T")
+    ordered = ufunc in (np.less, np.less_equal, np.greater, np.greater_equal)
+    left, right = (Input(f"The {side} side.", dtypes, same="T", ordered=ordered) for side in ("left", "right"))
 
     @op(name=name, doc=doc, outputs={"out": "bool, in the broadcast shape."}, rule=_predicate_rule, examples=examples)
     def apply(x: Annotated[Array, left], y: Annotated[Array, right]) -> Array:
@@ -62,6 +63,7 @@ _comparison(
     "is below",
     [True, False, False],
     Example("a column against a row", {"x": [[1], [4]], "y": [2, 5]}, {"out": [[True, True], [False, True]]}),
+    Example("digits, which may be ids or text", {"x": ["9", "10"], "y": "10"}, fails="declare the dtype"),
     Example("shapes that cannot broadcast", {"x": [1, 2], "y": [1, 2, 3]}, fails="got [2] and [3]"),
 )
 _comparison("LessEqual", np.less_equal, "is at most", [True, True, False])

@@ -41,7 +41,7 @@ def gather(
     rule=lambda data: (Spec(data.dtype, (None,)), Spec("int32", data.shape)),
     examples=[Example("with repeats", {"data": [9, 4, 9]}, {"unique": [4, 9], "remapping": [1, 0, 1]})],
 )
-def unique(data: Annotated[Array, Input("The values.", rank=1, widened=True)]) -> tuple[Array, Array]:
+def unique(data: Annotated[Array, Input("The values.", rank=1, widened=True, ordered=True)]) -> tuple[Array, Array]:
     """Find the distinct values, and where each value is among them.
 
     All NaNs count as one value, which comes last. Strings sort by code point.

@@ -65,15 +65,36 @@ configs:
         server replica-2:8000;
         keepalive 64;
       }
+      client_max_body_size 0;
+      # A stopped container may not answer at all.
+      proxy_connect_timeout 5s;
+      proxy_http_version 1.1;
+      proxy_request_buffering off;
+      proxy_set_header Connection "";
+      proxy_set_header Host $$http_host;
+      proxy_set_header X-Original-Method $$request_method;
+
+      # When a reply is lost, nginx sends a PUT or DELETE again. A POST goes to another replica only if none of it
+      # was sent. So PUT and DELETE travel as POST to the second server below, which gives them their method back.
       server {
         listen 8080;
-        client_max_body_size 0;
         location / {
+          error_page 418 = @as_post;
+          if ($$request_method ~ ^(PUT|DELETE)$$) {
+            return 418;
+          }
           proxy_pass http://replicas;
-          proxy_http_version 1.1;
-          proxy_set_header Connection "";
-          proxy_set_header Host $$http_host;
-          proxy_request_buffering off;
+        }
+        location @as_post {
+          proxy_method POST;
+          proxy_pass http://127.0.0.1:8081;
+        }
+      }
+      server {
+        listen 127.0.0.1:8081;
+        location / {
+          proxy_method $$http_x_original_method;
+          proxy_pass http://replicas;
         }
       }
 

@@ -10,13 +10,11 @@ from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from fastapi import FastAPI
-from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import RedirectResponse
-from fastapi.staticfiles import StaticFiles
 from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
 from app.auth import KEYS_VARIABLE, parse_keys
+from app.docs import add_docs
 from app.endpoint import Endpoint
 from app.errors import NotFound, WrongMethod
 from app.gateway import Gateway
@@ -38,14 +36,6 @@ ENDPOINTS = [
 _FLUSH_SECONDS = 0.05
 _REMEMBERED_PATHS = 4096
 _LONGEST_PATH = 4096
-_DOCS_PAGE = get_swagger_ui_html(
-    openapi_url="openapi.json",
-    title="opserve",
-    swagger_js_url="docs/assets/swagger-ui-bundle.js",
-    swagger_css_url="docs/assets/swagger-ui.css",
-    swagger_favicon_url="docs/assets/favicon-32x32.png",
-    swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0, "displayOperationId": True},
-)
 
 
 class Application(FastAPI):
@@ -58,9 +48,7 @@ class Application(FastAPI):
             Route(each.path, Gateway(service, each), methods=[each.method], name=each.operation) for each in ENDPOINTS
         ]
         self._resolved: dict[tuple[str, bytes], Resolution] = {}
-        self.add_route("/", lambda _: RedirectResponse("docs"))
-        self.add_route("/docs", lambda _: _DOCS_PAGE)
-        self.mount("/docs/assets", StaticFiles(packages=[("fastapi_swagger", "resources")]))
+        add_docs(self)
 
     def openapi(self) -> dict[str, Any]:
         self.openapi_schema = self.openapi_schema or build_openapi(ENDPOINTS)

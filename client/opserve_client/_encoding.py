@@ -1,13 +1,14 @@
 """Values as MessagePack. Large arrays are sent from where they lie."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
 
 from opserve_client._errors import Invalid, TooLarge
+from opserve_client._frames import convert_frame
 from opserve_client._values import Array, Blob, Index, Map, Rows, Spec
 
 Piece: TypeAlias = bytes | memoryview
@@ -85,7 +86,8 @@ def write_value(value: Any, field: str | None) -> object:
         return {"keys": list(value), "values": list(value.values())}
     if isinstance(value, list | tuple | int) or (isinstance(value, str) and not isinstance(value, np.generic)):
         return value
-    return _tensor(_as_array(value, field), field)
+    converted = _convert(value, field)
+    return _rows(converted, field) if isinstance(converted, Rows) else _tensor(converted, field)
 
 
 def write_pipeline(definition: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,15 +108,20 @@ def write_pipeline(definition: Mapping[str, Any]) -> dict[str, Any]:
     return written
 
 
-def _as_array(value: Any, field: str | None) -> Array:
+def _convert(value: Any, field: str | None) -> Array | Rows:
+    if type(value) is np.ndarray or isinstance(value, np.generic):
+        return np.asarray(value)
+    if (converted := convert_frame(value, field)) is not None:
+        return converted
     if not hasattr(value, "__array__"):
         raise _unsendable(f"A value is an array, list, number, string or dict; got {type(value).__name__}.", field)
     if np.ma.is_masked(value):
         raise _unsendable("An array must have no masked elements; fill them first.", field)
     array = np.asarray(value)
-    # pandas and Arrow hand over integers as floats when some are missing, or other columns hold floats.
-    declared = next((getattr(value, name) for name in ("dtypes", "dtype", "type") if hasattr(value, name)), "")
-    if array.dtype.kind == "f" and "int" in str(declared).lower():
+    # Other libraries' frames follow pandas in handing over integers as floats.
+    declared = getattr(value, "dtypes", getattr(value, "dtype", None))
+    kinds = {getattr(dtype, "kind", None) for dtype in (declared if isinstance(declared, Iterable) else [declared])}
+    if array.dtype.kind == "f" and kinds & {"i", "u"}:
         raise _unsendable("These integers would become floats, since some are missing or stand beside floats.", field)
     return array
 
@@ -127,7 +134,9 @@ def _tensor(array: Array, field: str | None) -> dict[str, object]:
 def _column(name: str, column: Any, field: str | None) -> dict[str, object]:
     if isinstance(column, list | tuple | range):
         return {f"{name}s": column}
-    array = _as_array(column, field)
+    array = _convert(column, f"{field}.{name}s" if field else f"{name}s")
+    if isinstance(array, Rows):
+        raise _unsendable(f"{name}s must be 1-D; got a column of lists.", field)
     if array.ndim != 1:
         raise _unsendable(f"{name}s must be 1-D; got shape {list(array.shape)}.", field)
     dtype, data = _elements(array, field)
@@ -158,6 +167,11 @@ def _elements(array: Array, field: str | None) -> tuple[str | None, object]:
 
 
 def _rows(value: Rows, field: str | None) -> dict[str, object]:
+    column = convert_frame(value.rows, field)
+    if isinstance(column, Rows):
+        value = Rows(column.rows, column.dtype if value.dtype is None else value.dtype)
+    elif column is not None:
+        value = Rows(column, value.dtype)
     rows, dtype = list(value.rows), value.dtype
     if dtype is None and set(map(type, rows)) == {np.ndarray}:
         # An empty row is float64 unless its maker says otherwise, so it has no say.
@@ -192,7 +206,9 @@ def _plain(value: Any) -> object:
         return list(value)
     if isinstance(value, Mapping):
         return dict(value)
-    array = _as_array(value, None)
+    array = _convert(value, None)
+    if isinstance(array, Rows):
+        return array.rows
     if array.dtype.kind != "O" and dtype_name(array.dtype) not in (*DTYPES, "string"):
         raise _unsendable(f"An element is a number, boolean or str; got {array.dtype}.")
     return array.tolist()

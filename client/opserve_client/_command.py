@@ -75,6 +75,9 @@ def _parser() -> argparse.ArgumentParser:
     load.add_argument("--value-dtype", choices=("int32", "int64"), help="default: int64, unless the file says int32")
     load.add_argument("--encoding", type=_encoding, default="utf-8", help="of a CSV file (default: utf-8)")
     load.add_argument(
+        "--quoting", choices=("csv", "none"), help="whether quotes wrap cells or are text (default: from the file)"
+    )
+    load.add_argument(
         "--on-duplicate",
         choices=("error", "first", "last"),
         default="error",
@@ -127,6 +130,7 @@ def _load(client: Client, options: argparse.Namespace) -> None:
         key_dtype=options.key_dtype,
         value_dtype=options.value_dtype,
         encoding=options.encoding,
+        quoting=options.quoting,
         skip_empty=options.skip_empty,
     )
     loaded = load(

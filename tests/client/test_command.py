@@ -73,6 +73,11 @@ def names(stored):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("id,title,row", '"ID"," Title","Row "'),
         CLEAN.replace(",c,", ',"c,\n""c""",'),
+        CLEAN.replace(",c,", ',"c,\n""c""",').replace(",", "\t"),
+        CLEAN.replace(",a,", ',"a" b,').replace(",c,", ',"c, d",'),
+        CLEAN.replace(",a,", ',"a,'),
+        CLEAN.replace(",a,", ',"a,').replace(",b,", ',"b",').replace(",", "\t"),
+        CLEAN.replace(",a,", ',"a,').replace(",c,", ',c",').replace(",", "\t"),
         CLEAN.replace(",1\n", ",1.0\n"),
         CLEAN.encode().replace(b",c,", b",caf\xe9,"),
         "\ufeff" + CLEAN,
@@ -100,6 +105,12 @@ def test_files_as_people_save_them(load, stored, content):
         ("Items\nid\trow\né\t1\n".encode("utf-16"), ["--encoding", "utf-16"], {"é": 1}),
         ("Item Id,row\n1,2\n", ["--key", "item_id"], {1: 2}),
         ("id,row", [], {}),
+        ("id,row\n+15550100,+1\n15550100,2\n", [], {"+15550100": 1, "15550100": 2}),
+        ("id,row\n-07,1\n-7,2\n", [], {"-07": 1, "-7": 2}),
+        ("id,row\n+7,1\n", ["--key-dtype", "int64"], {7: 1}),
+        ('id,row\n" ",0\na,1\n', ["--key-dtype", "string"], {" ": 0, "a": 1}),
+        ("id,row\ntotal,1\na,2\n", [], {"total": 1, "a": 2}),
+        ("id,row\na,1\nTotal,1\n", ["--key-dtype", "string"], {"a": 1, "Total": 1}),
         ({"ID": pa.array([BIG], pa.uint64()), "row": [2.0]}, [], {BIG: 2}),
         ({"id": pa.array(["7", ""]).dictionary_encode(), "row": ["1", "2"]}, [], {"7": 1, "": 2}),
         ({"id": [Decimal(BIG)], "row": pa.array([1], pa.int8())}, ["--key-dtype", "string"], {str(BIG): 1}),
@@ -125,7 +136,7 @@ def test_what_a_file_means(load, stored, content, flags, expected):
         (f"id,row\n{BIG}.0,1\n", "Row 2: id"),
         (f"id,row\n1,1\n{2**63},2\n", f"Row 3: id '{2**63}' is not an integer that fits int64"),
         ("id,row\n1,2\n3,4,5\n6,7,8\n", "Row 3: The header has 2 cells, and this row 3"),
-        ('id,row,title\n1,2,"a\n3,4,b\n', "Row 2: A quote is never closed"),
+        ('id,row,title\n1,2,"a, b\n3,4,b\n', "Row 2: A quote is never closed"),
         ("id,row\n1,\x1b[2J\n", r"Row 2: row '\x1b[2J'"),
         (b"id,row\n1,1\n\xe9,2\n", "Row 3: id b'\\xe9' is not UTF-8"),
         (CLEAN.encode("utf-16"), "--encoding utf-16"),
@@ -154,7 +165,13 @@ def test_a_bad_file_is_refused_and_changes_nothing(load, stored, content, messag
 
 @pytest.mark.parametrize(
     ("last", "message"),
-    [("5,0", "is in an earlier row"), ("0999,0", "would lose its leading zero"), ("999,", "is empty"), ("9", "cells")],
+    [
+        ("5,0", "is in an earlier row"),
+        ("0999,0", "would lose its leading zero"),
+        ("+999,0", "or sign"),
+        ("999,", "is empty"),
+        ("9", "cells"),
+    ],
 )
 @pytest.mark.usefixtures("small_batches")
 def test_rows_are_counted_across_batches(load, stored, last, message):
@@ -174,6 +191,79 @@ def test_batches_keep_their_order_and_the_old_map_can_be_kept(load, stored):
     loaded = stored.get("m")
     assert (loaded.keys.tolist(), loaded.values.tolist(), loaded.values.dtype) == (keys, list(range(100)), np.int32)
     assert stored.get("old").to_dict() == LIVE
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "keys"),
+    [
+        ('id\trow\n"Blue\t0\ncat\t1\n12"\t2\n', [], ['"Blue', "cat", '12"']),
+        ('id\trow\n"\t0\ncat\t1\n"s\t2\n', [], ['"', "cat", '"s']),
+        ('id\trow\r\n!\t0\r\n"\t1\r\ndog\t2', [], ["!", '"', "dog"]),
+        ('id,row\n"Blue" hat,0\n12",1\n', [], ['"Blue" hat', '12"']),
+        ('id,row\n"a",0\n"12""",1\n"b\nc",2\n', [], ["a", '12"', "b\nc"]),
+        ('\ufeff"id"\t"row"\n"a"\t0\n', [], ["a"]),
+        ('id\trow\n"a\tb"\t0\n"c"\t1\n', [], ["a\tb", "c"]),
+        ('id\trow\n"12"""\t0\n', ["--quoting", "csv"], ['12"']),
+        ('id\trow\n"12"""\t0\n', ["--quoting", "none"], ['"12"""']),
+        ('id,row\n"a,0\nb",0\n', ["--quoting", "csv"], ["a,0\nb"]),
+        ('id,row\n"a,0\nb",1\n', ["--quoting", "none"], ['"a', 'b"']),
+    ],
+)
+def test_a_quote_that_wraps_no_cell_is_text(load, stored, content, flags, keys):
+    status, printed = load(content, *flags)
+    assert status == 0, printed
+    assert stored.get("m").to_dict() == {key: row for row, key in enumerate(keys)}
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        ('id\trow\na\t0\n"b"\t1\n', [], "Row 3: id '\"b\"' can be read in two ways"),
+        ('id,row\n"a",0\n"b" c,1\n', [], "Row 2: id '\"a\"' can be read in two ways"),
+        ('Title\nid,row\n"a\nb",0\n"Blue,1\ncat,2\n12",3\n', [], "Row 4: Quotes join 3 lines"),
+        ('"id"\t"row"\n"Blue\t0\n12"\t1\n', [], "Row 2: Quotes join 2 lines"),
+        ('id,row\n"a,b",0\n"Blue" hat,1\n', [], "Row 3: A quote closes before the end"),
+        ('id,row,title\na,0,"x, y\nb,1,"z"\n', [], "Row 2: A quote closes before the end"),
+        ('id\trow\n"\t0\na\t1\n', ["--quoting", "csv"], "Row 2: A quote is never closed"),
+    ],
+)
+def test_quotes_in_doubt_are_refused_with_the_option(load, content, flags, message):
+    status, printed = load(content, *flags)
+    assert status == 1
+    assert message in printed
+    assert "--quoting" in printed
+
+
+def test_quotes_do_not_hide_a_bad_row(load):
+    status, printed = load('id\trow\n"\t0\nbad\n12"\t2\n')
+    assert status == 1
+    assert "Row 3: The header has 2 cells" in printed
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_a_vocabulary_loads_whole(load, stored):
+    tokens = ['"', *(f"word{number}" for number in range(500)), '##"', "end"]
+    assert load("id\trow\n" + "".join(f"{token}\t{row}\n" for row, token in enumerate(tokens)))[0] == 0
+    assert stored.get("m").keys.tolist() == tokens
+
+
+def test_a_totals_row_is_no_key(load):
+    status, printed = load("id,row\na,1\nb,2\nTotal,3\n\n")
+    assert status == 1
+    assert "Row 4: id 'Total' looks like a totals row" in printed
+
+
+def test_a_damaged_parquet_dump_is_refused(command, stored, tmp_path):
+    path, key = tmp_path / "out.parquet", 0x1122334455667788
+    live = stored.put("m", {1: 1, key: 2, 2**62: 3})
+    assert command("dump", stored.name, "m", path)[0] == 0
+    content, written = path.read_bytes(), key.to_bytes(8, "little")
+    assert content.count(written) == 1
+    path.write_bytes(content.replace(written, (key + 1).to_bytes(8, "little")))
+    status, printed = command("load", stored.name, "m", path)
+    assert status == 1
+    assert "checksum" in printed
+    assert stored.blobs() == [live]
 
 
 def test_only_abandoned_staging_blobs_are_swept(load, stored):

@@ -10,6 +10,9 @@ from opserve_client._files.source import Column, show
 from opserve_client._values import Array
 
 _SAMPLE_ROWS = 100_000
+# Digits that an integer would not give back as they are written, such as a postcode or a phone number.
+_ZERO_OR_SIGN = r"(0\d|-0|\+\d)"
+_TOTALS_LABEL = r"(?i)^((grand|sub)[ -]?)?(totals?|sum):?$"
 
 
 def refusal(cells: pa.Array, position: int, rows: Array, column: Column, rule: str) -> ValueError:
@@ -38,11 +41,16 @@ def convert_or_refuse(cells: pa.Array, kind: pa.DataType, rows: Array, column: C
 
 def guess_key_dtype(cells: pa.Array) -> str:
     """Going by the majority lets a stray "N/A" among ids be refused, where it would turn them all into text."""
-    if pc.match_substring_regex(cells, r"^\s*0\d+\s*$").true_count:
+    if pc.match_substring_regex(cells, rf"^\s*{_ZERO_OR_SIGN}\d*\s*$").true_count:
         return "string"
     sample = cells[:_SAMPLE_ROWS]
     numbers = pc.match_substring_regex(sample, r"^\s*['+-]?\d+([,.' \x{a0}\x{202f}]\d{3})*([.,]0+)?\s*$").true_count
     return "string" if 2 * numbers <= len(sample) > 0 else "int64"
+
+
+def refuse_totals(cells: pa.Array, rows: Array, column: Column) -> None:
+    rule = "looks like a totals row; remove it, or keep it with --key-dtype string"
+    refuse_any(pc.match_substring_regex(cells, _TOTALS_LABEL), cells, rows, column, rule)
 
 
 def to_text(cells: pa.Array, rows: Array, column: Column, *, guessed: bool) -> Array:
@@ -57,8 +65,8 @@ def to_text(cells: pa.Array, rows: Array, column: Column, *, guessed: bool) -> A
 def to_integers(cells: pa.Array, dtype: str, rows: Array, column: Column, *, guessed: bool = False) -> Array:
     hint = "; for text keys, pass --key-dtype string" if guessed else ""
     if guessed:
-        padded = pc.match_substring_regex(cells, r"^\s*0\d")
-        refuse_any(padded, cells, rows, column, f"would lose its leading zero{hint}")
+        changed = pc.match_substring_regex(cells, rf"^\s*{_ZERO_OR_SIGN}")
+        refuse_any(changed, cells, rows, column, f"would lose its leading zero or sign{hint}")
     return np.asarray(_integers(cells, dtype, rows, column, hint).to_numpy())
 
 

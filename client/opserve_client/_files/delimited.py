@@ -4,9 +4,8 @@ import codecs
 import csv
 import io
 import re
-from collections import deque
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -18,6 +17,7 @@ import pyarrow.csv as arrow_csv
 
 from opserve_client._files.cells import convert_or_refuse, refuse_any
 from opserve_client._files.escaping import escape, unescape
+from opserve_client._files.quoting import CHOOSE, Layout, quotes_wrap_cells
 from opserve_client._files.source import Batch, Column, Source, position_of, positions_of, show
 
 _SEPARATORS = ",;\t|"
@@ -39,14 +39,24 @@ class _Header(NamedTuple):
         return [column.name for column in self.columns]
 
 
-def read_csv(path: Path, key: str, value: str, encoding: str) -> Source:
+def read_csv(path: Path, key: str, value: str, *, encoding: str, quoting: str | None, keep_spaces: bool) -> Source:
+    """With `keep_spaces`, a key of nothing but space is not empty."""
     key, value = _column(key).name, _column(value).name
     header = _find_header(path, key, value, encoding)
     key_at, value_at = position_of(key, header.names), position_of(value, header.names)
+    layout = Layout(header.row, header.separator, len(header.columns), key_at, value_at)
+    has_quotes = quoting != "none" and _has_quotes(path, encoding)
+    lines = partial(_lines_from, header.row, path, encoding)
+    quoted = has_quotes and quotes_wrap_cells(lines, layout, stated=quoting == "csv")
 
     def batches() -> Iterator[Batch]:
-        for cells, rows in _filled_rows(path, header, encoding):
-            keys, values = (_text(cells[at], rows, header.columns[at]) for at in (key_at, value_at))
+        for cells, rows in _filled_rows(path, header, encoding, quoted=quoted):
+            keys = _text(cells[key_at], rows, header.columns[key_at], keep_spaces=keep_spaces)
+            values = _text(cells[value_at], rows, header.columns[value_at], keep_spaces=False)
+            if has_quotes and not quoted:
+                for text, at in ((keys, key_at), (values, value_at)):
+                    wrapped = pc.match_substring_regex(text, r'^"([^"]|"")*"\s*$')
+                    refuse_any(wrapped, text, rows, header.columns[at], f"can be read in two ways; {CHOOSE}")
             yield Batch(keys, values, rows)
 
     return Source(header.columns[key_at], header.columns[value_at], batches())
@@ -60,6 +70,17 @@ def _column(heading: str) -> Column:
 
 def _open_text(path: Path, encoding: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(pa.input_stream(path), encoding, errors="replace")
+
+
+def _has_quotes(path: Path, encoding: str) -> bool:
+    with _open_text(path, encoding) as text:
+        return any('"' in block for block in iter(lambda: text.read(_BLOCK_BYTES), ""))
+
+
+def _lines_from(row: int, path: Path, encoding: str) -> Iterator[str]:
+    with _open_text(path, encoding) as text:
+        yield next(islice(text, row - 1, None)).lstrip("\ufeff")
+        yield from text
 
 
 def _find_header(path: Path, key: str, value: str, encoding: str) -> _Header:
@@ -91,7 +112,7 @@ def _find_header(path: Path, key: str, value: str, encoding: str) -> _Header:
     )
 
 
-def _filled_rows(path: Path, header: _Header, encoding: str) -> Iterator[tuple[list[pa.Array], Any]]:
+def _filled_rows(path: Path, header: _Header, encoding: str, *, quoted: bool) -> Iterator[tuple[list[pa.Array], Any]]:
     """Every column as bytes, and the row numbers that a spreadsheet would show, without the blank rows."""
     uneven: list[Any] = []
     dropped: list[int] = []
@@ -104,12 +125,16 @@ def _filled_rows(path: Path, header: _Header, encoding: str) -> Iterator[tuple[l
         return "skip"
 
     # The header is read as a row, so that a file with no other row is not taken for an empty one.
-    names, next_row, last_cell = [str(at) for at in range(len(header.columns))], header.row, b""
+    names, next_row = [str(at) for at in range(len(header.columns))], header.row
     reading = arrow_csv.ReadOptions(
         use_threads=False, block_size=_BLOCK_BYTES, skip_rows=header.row - 1, column_names=names, encoding=encoding
     )
     parsing = arrow_csv.ParseOptions(
-        delimiter=header.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_uneven
+        delimiter=header.separator,
+        quote_char='"' if quoted else False,
+        newlines_in_values=quoted,
+        ignore_empty_lines=False,
+        invalid_row_handler=on_uneven,
     )
     converting = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary()))
     try:
@@ -118,7 +143,7 @@ def _filled_rows(path: Path, header: _Header, encoding: str) -> Iterator[tuple[l
                 rows = np.arange(next_row, next_row + len(batch))
                 while dropped and dropped[0] <= rows[-1]:
                     rows[rows >= dropped.pop(0)] += 1
-                next_row, last_cell = rows[-1] + 1, batch.columns[-1][-1].as_py()
+                next_row = rows[-1] + 1
                 wanted = _is_filled(batch) & (rows > header.row)
                 yield (batch.columns, rows) if wanted.all() else (batch.filter(wanted).columns, rows[wanted])
     except pa.ArrowInvalid:
@@ -126,11 +151,8 @@ def _filled_rows(path: Path, header: _Header, encoding: str) -> Iterator[tuple[l
             raise
         row = uneven[0]
         detail = f"The header has {row.expected_columns} cells, and this row {row.actual_columns}: {show(row.text)}."
-        raise ValueError(f"Row {row.number}: {detail}") from None
-    if b"\n" in last_cell or b"\r" in last_cell:
-        with _open_text(path, encoding) as text:
-            if not deque(filter(None, map(str.strip, text)), maxlen=1)[0].endswith('"'):
-                raise ValueError(f"Row {next_row - 1}: A quote is never closed, and swallows the rest of the file.")
+        hint = " If quotes wrap cells, pass --quoting csv." if '"' in row.text and not quoted else ""
+        raise ValueError(f"Row {row.number}: {detail}{hint}") from None
 
 
 def _is_filled(batch: pa.RecordBatch) -> Any:
@@ -138,11 +160,11 @@ def _is_filled(batch: pa.RecordBatch) -> Any:
     return reduce(pc.or_, filled).to_numpy(zero_copy_only=False)
 
 
-def _text(raw: pa.Array, rows: Any, column: Column) -> pa.Array:
+def _text(raw: pa.Array, rows: Any, column: Column, *, keep_spaces: bool) -> pa.Array:
     """An empty cell becomes null."""
     rule = "is not UTF-8; name the file's --encoding, such as cp1252"
     cells = convert_or_refuse(raw, pa.string(), rows, column, rule)
-    empty = pc.equal(pc.ascii_trim_whitespace(cells), "")
+    empty = pc.equal(cells if keep_spaces else pc.ascii_trim_whitespace(cells), "")
     if empty.true_count:
         cells = pc.if_else(empty, None, cells)
     if column.dtype == "string":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opserve_client._files.cells import guess_key_dtype, to_integers, to_text
+from opserve_client._files.cells import guess_key_dtype, refuse_totals, to_integers, to_text
 from opserve_client._files.delimited import read_csv
 from opserve_client._files.parquet import MAGIC, read_parquet
 from opserve_client._files.source import Batch
@@ -31,13 +31,18 @@ class PairFile:
         key_dtype: str | None,
         value_dtype: str | None,
         encoding: str,
+        quoting: str | None,
         skip_empty: bool,
     ) -> None:
         if path.exists() and not path.is_file():
             raise ValueError(f"{path} must be a regular file, not a folder or a pipe.")
         with path.open("rb") as file:
             is_parquet = file.read(len(MAGIC)) == MAGIC
-        self.source = read_parquet(path, key, value) if is_parquet else read_csv(path, key, value, encoding)
+        if is_parquet:
+            self.source = read_parquet(path, key, value)
+        else:
+            keep_spaces = key_dtype == "string"
+            self.source = read_csv(path, key, value, encoding=encoding, quoting=quoting, keep_spaces=keep_spaces)
         self.skipped = 0
         self._skip_empty = skip_empty
         batches = filter(lambda batch: len(batch.rows), map(self._without_empty_cells, self.source.batches))
@@ -51,12 +56,16 @@ class PairFile:
 
     def __iter__(self) -> Iterator[Pairs]:
         key, value = self.source.key, self.source.value
-        for cells, values, rows in self._batches:
+        last = None
+        for last in self._batches:
+            cells, values, rows = last
             if self.key_dtype == "string":
                 keys = to_text(cells, rows, key, guessed=self._guessed)
             else:
                 keys = to_integers(cells, self.key_dtype, rows, key, guessed=self._guessed)
             yield Pairs(keys, to_integers(values, self.value_dtype, rows, value), rows)
+        if last and self._guessed:
+            refuse_totals(last.keys[-1:], last.rows[-1:], key)
 
     def _without_empty_cells(self, batch: Batch) -> Batch:
         no_key, no_value = (pc.is_null(cells, nan_is_null=True) for cells in (batch.keys, batch.values))

@@ -15,7 +15,7 @@ _BATCH_ROWS = 1 << 20
 
 
 def read_parquet(path: Path, key: str, value: str) -> Source:
-    file = pq.ParquetFile(path)
+    file = pq.ParquetFile(path, page_checksum_verification=True)
     schema = file.schema_arrow
     key_field, value_field = (schema.field(position_of(name, schema.names)) for name in (key, value))
 
@@ -46,4 +46,4 @@ def _column(field: pa.Field) -> Column:
 
 def write_parquet(table: pa.Table, output: BinaryIO) -> None:
     # Keys never repeat, so a dictionary would be wasted on them.
-    pq.write_table(table, output, use_dictionary=False)
+    pq.write_table(table, output, use_dictionary=False, write_page_checksum=True)

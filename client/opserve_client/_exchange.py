@@ -25,22 +25,37 @@ _LONGEST_PAUSE_SECONDS = 30
 
 
 class Reply(NamedTuple):
+    """A status of success proves nothing by itself, since a proxy's login page has one too."""
+
     response: httpx.Response
     body: memoryview
+    to_a_write: bool = False
 
     def read(self, decode: Callable[[memoryview], Result]) -> Result:
         try:
             return decode(self.body)
-        except msgspec.DecodeError as error:
-            detail = f"The reply is not one of opserve's ({error}); check the URL."
-            raise OpserveError(detail, "unexpected_reply", status=self.response.status_code) from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise self._unexpected(str(error)) from None
 
     def read_as(self, kind: type[Result]) -> Result:
         return self.read(lambda body: msgspec.msgpack.decode(body, type=kind))
 
+    def confirm_deletion(self) -> None:
+        if self.response.status_code != 204:
+            raise self._unexpected(f"a deletion gives 204; got {self.response.status_code}")
+
     @property
     def version(self) -> str:
-        return self.response.headers["etag"].removeprefix("W/").strip('"')
+        if "etag" not in self.response.headers:
+            raise self._unexpected("it has no ETag")
+        # What follows a dash names the reply's encoding.
+        return self.response.headers["etag"].removeprefix("W/").strip('"').partition("-")[0]
+
+    def _unexpected(self, reason: str) -> OpserveError:
+        detail = f"The reply is not one of opserve's ({reason}); check the URL, and any proxy on the way."
+        error = OpserveError(detail, "unexpected_reply", status=self.response.status_code)
+        error.outcome_unknown = self.to_a_write
+        return error
 
 
 # A step is a request to send, which gives a Reply or throws httpx's error, or a number of seconds to sleep.
@@ -107,7 +122,7 @@ class Endpoint:
                 assert reply is not None
                 status = reply.response.status_code
                 if status < 300 or status == 304:
-                    return reply
+                    return Reply(reply.response, reply.body, to_a_write=not repeatable)
                 error = _refusal(reply)
                 may_have_run = status >= 500 and status != 507 and error.code not in _NOTHING_CHANGED
                 may_pass = isinstance(error, Unavailable) and error.code != "store_damaged"

@@ -162,7 +162,7 @@ class SessionOperations(_Calls):
     @operation
     def drop(self) -> Steps[None]:
         """Delete the session, with its blobs and pipelines."""
-        yield from self._write("DELETE", self._path)
+        (yield from self._write("DELETE", self._path)).confirm_deletion()
 
     @operation
     def blobs(self) -> Steps[list[BlobInfo]]:
@@ -197,7 +197,7 @@ class SessionOperations(_Calls):
     @operation
     def delete(self, name: str, *, if_version: str | None = None) -> Steps[None]:
         """Delete a blob."""
-        yield from self._write("DELETE", self._blob_path(name), None, if_version)
+        (yield from self._write("DELETE", self._blob_path(name), None, if_version)).confirm_deletion()
 
     @operation
     def rename(self, names: Names) -> Steps[dict[str, BlobInfo]]:
@@ -228,7 +228,7 @@ class SessionOperations(_Calls):
     @operation
     def delete_pipeline(self, name: str, *, if_version: str | None = None) -> Steps[None]:
         """Delete a pipeline."""
-        yield from self._write("DELETE", self._pipeline_path(name), None, if_version)
+        (yield from self._write("DELETE", self._pipeline_path(name), None, if_version)).confirm_deletion()
 
     def _write(
         self, method: str, target: str, document: object = None, if_version: str | None = None, if_absent: bool = False

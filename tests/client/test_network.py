@@ -214,6 +214,49 @@ def test_another_kind_of_server_gives_our_own_error(connect, own, answer):
         read(connect(own(Scripted(answer)).url, retries=0))
 
 
+READS = {
+    "run": lambda client: client.run("Not", x=True),
+    "infer": lambda client: client.infer("Not", x=True),
+    "operators": lambda client: client.operators(),
+    "sessions": lambda client: client.sessions(),
+    "get": lambda client: client.session("s").get("b"),
+    "get_if_changed": lambda client: client.session("s").get_if_changed("b", "0" * 24),
+    "get_pipeline": lambda client: client.session("s").get_pipeline("p"),
+    "info": lambda client: client.session("s").info(),
+}
+WRITES = {
+    "IndexGet": write,
+    "create_session": lambda client: client.create_session(),
+    "put": lambda client: client.session("s").put("b", 1),
+    "put_pipeline": lambda client: client.session("s").put_pipeline("p", {}),
+    "run_pipeline": lambda client: client.session("s").run_pipeline("p"),
+    "rename": lambda client: client.session("s").rename({"a": "b"}),
+    "delete": lambda client: client.session("s").delete("b"),
+    "delete_pipeline": lambda client: client.session("s").delete_pipeline("p"),
+    "drop": lambda client: client.session("s").drop(),
+}
+
+
+@pytest.mark.parametrize("call", READS | WRITES)
+def test_a_proxy_s_own_page_is_no_success(connect, own, call):
+    pages = [reply(200, b"<html>Sign in</html>"), reply(200, b""), reply(200, b"{}"), reply(202, b"")]
+    client = connect(own(Scripted(*pages)).url)
+    for _ in pages:
+        with pytest.raises(OpserveError) as caught:
+            (READS | WRITES)[call](client)
+        assert (caught.value.code, caught.value.outcome_unknown) == ("unexpected_reply", call in WRITES)
+
+
+def test_a_version_is_the_etag_without_its_encoding(connect, own):
+    body = msgspec.msgpack.encode({"dtype": "uint8", "shape": [1], "data": b"\1"})
+    tags = [b'"0af3"', b'"0af3-msgpack"', b'W/"0af3-msgpack-gzip"']
+    server = own(Scripted(*(reply(200, body, b"ETag: " + tag) for tag in tags), reply(200, body)))
+    session = connect(server.url).session("s")
+    assert [session.get_versioned("b").version for _ in tags] == ["0af3"] * 3
+    with pytest.raises(OpserveError, match="no ETag"):
+        session.get_versioned("b")
+
+
 def test_a_path_prefix_and_headers_are_sent(connect, own):
     server = own(Scripted(OK))
     connect(f"{server.url}/behind/proxy/", "key", headers={"X-Team": "ads"}).run("Not", x=True)

@@ -266,6 +266,23 @@ def test_a_damaged_parquet_dump_is_refused(command, stored, tmp_path):
     assert stored.blobs() == [live]
 
 
+@pytest.mark.parametrize("old", [{"a": 1}, {"a": 1, "b": 3}, {"a": 1, "c": 2}])
+def test_a_repeated_load_keeps_the_map_to_roll_back_to(load, stored, old):
+    stored.put("old", {"older": 0})
+    stored.put("m", old)
+    for rows in ("a,1\nb,2\n", "a,1\nb,2\n", "b,2\na,1\n"):
+        assert load("id,row\n" + rows, "--previous", "old")[0] == 0
+        assert (stored.get("m").to_dict(), stored.get("old").to_dict()) == ({"a": 1, "b": 2}, old)
+    assert names(stored) == ["m", "old"]
+
+
+def test_previous_replaces_only_a_map(load, stored):
+    before = [stored.put("m", LIVE), stored.put("old", Index(np.array([5])))]
+    status, printed = load(CLEAN, "--previous", "old")
+    assert (status, stored.blobs()) == (1, before)
+    assert "--previous replaces only a map" in printed
+
+
 def test_only_abandoned_staging_blobs_are_swept(load, stored):
     abandoned, in_use = (f".staging/{int(time.time()) - age}-{'0' * 16}" for age in (25 * 3600, 3600))
     for name in (abandoned, in_use, ".staging/mine"):

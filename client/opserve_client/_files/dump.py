@@ -17,8 +17,7 @@ def dump(session: Session, name: str, path: Path | None) -> int:
     stored = session.get(name)
     if not isinstance(stored, Map):
         raise ValueError(f"The blob {name!r} is not a map.")
-    keys = pa.array(stored.keys, pa.string() if stored.keys.dtype == object else None)
-    table = pa.table({"key": keys, "value": stored.values})
+    table = table_of(stored)
     if path is None:
         write_csv(table, sys.stdout.buffer, mark_encoding=False)
         return len(stored)
@@ -38,6 +37,11 @@ def dump(session: Session, name: str, path: Path | None) -> int:
     finally:
         partial.unlink(missing_ok=True)
     return len(stored)
+
+
+def table_of(stored: Map) -> pa.Table:
+    keys = pa.array(stored.keys, pa.string() if stored.keys.dtype == object else None)
+    return pa.table({"key": keys, "value": stored.values})
 
 
 def _write(table: pa.Table, output: BinaryIO, path: Path) -> None:

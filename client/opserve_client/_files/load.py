@@ -12,6 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from opserve_client import Blob, BlobInfo, Invalid, NotFound, OpserveError, Session
+from opserve_client._files.dump import table_of
 from opserve_client._files.pairs import PairFile, Pairs
 from opserve_client._files.source import show
 
@@ -29,22 +30,25 @@ def load(
     allow_empty: bool,
     allow_new_key_type: bool,
 ) -> BlobInfo:
-    try:
-        blobs = {blob.name: blob for blob in session.blobs()}
-    except NotFound:
-        blobs = {}
+    blobs = _blobs_by_name(session)
+    if previous in blobs and blobs[previous].kind != "map":
+        raise ValueError(
+            f"The blob {previous!r} is a stored {blobs[previous].kind}, and --previous replaces only a map."
+        )
     if live := blobs.get(name):
         _check_replaces(live, file, allow_empty=allow_empty, allow_new_key_type=allow_new_key_type)
     for blob in blobs:
         if (staged := _STAGING.fullmatch(blob)) and time.time() - int(staged[1]) > _ABANDONED_AFTER_SECONDS:
             _discard(session, blob)
     staging = f".staging/{int(time.time())}-{secrets.token_hex(8)}"
-    renames = {staging: name, name: previous} if live and previous else {staging: name}
     # Requests go through one thread, in order. So the next batch is read while the last is sent, and Ctrl+C
     # never cuts a request short: the clean-up runs after whatever was under way.
     with ThreadPoolExecutor(1) as sender:
         try:
             _fill(sender, session, staging, file, on_duplicate)
+            renames = {staging: name}
+            if previous and sender.submit(_should_keep_live, session, name, staging, previous).result():
+                renames[name] = previous
             swap = sender.submit(session.rename, renames)
             with suppress(KeyboardInterrupt):
                 # Too late to stop, so report what came of it.
@@ -53,6 +57,25 @@ def load(
         except BaseException:
             sender.submit(_discard, session, staging)
             raise
+
+
+def _blobs_by_name(session: Session) -> dict[str, BlobInfo]:
+    try:
+        return {blob.name: blob for blob in session.blobs()}
+    except NotFound:
+        return {}
+
+
+def _should_keep_live(session: Session, name: str, staging: str, previous: str) -> bool:
+    """A repeated load must not push out the map to roll back to with a copy of what it loads."""
+    blobs = _blobs_by_name(session)
+    if name not in blobs:
+        return False
+    if previous not in blobs or staging not in blobs or blobs[name].size != blobs[staging].size:
+        return True
+    # The live map is read last, as another run of this load may be about to replace it.
+    staged, live = (table_of(session.get(each)).sort_by("key") for each in (staging, name))
+    return not staged.equals(live)
 
 
 def _check_replaces(live: BlobInfo, file: PairFile, *, allow_empty: bool, allow_new_key_type: bool) -> None:

@@ -32,6 +32,7 @@ Names: TypeAlias = Mapping[str, str]
 # These change a stored input, so a lost reply leaves its state unknown.
 CHANGING_OPERATORS = frozenset({"MapUpdate", "MapErase", "IndexGet", "IndexFreeze", "IndexLoad"})
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_PATH_SAFE_NAME = re.compile(r"\w[\w-]*([./][\w-]+)*", re.ASCII)
 _PAGE_SIZE = 1000
 
 
@@ -240,8 +241,10 @@ class SessionOperations(_Calls):
         return self._endpoint.exchange(method, target, document, repeatable=False, headers=conditions)
 
     def _blob_path(self, name: str) -> str:
-        # Dots too, since URL libraries and proxies resolve "." and "..".
-        return f"{self._path}/blobs/{quote(name, safe='', errors='surrogatepass').replace('.', '%2E')}"
+        if _PATH_SAFE_NAME.fullmatch(name):
+            return f"{self._path}/blobs/{name}"
+        # Escaping is no help in a path: proxies decode it, then merge slashes and resolve dots.
+        return f"{self._path}/blobs/-?name={quote(name, safe='', errors='surrogatepass')}"
 
     def _pipeline_path(self, name: str) -> str:
         return f"{self._path}/pipelines/{check_name(name, 'A pipeline')}"

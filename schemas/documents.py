@@ -159,9 +159,10 @@ class SessionSettings(TypedDict, total=False):
 
 @closed
 class Renames(TypedDict):
-    """From each blob's present name to its new one."""
+    """From each blob's present name to its new one. 412 unless the blobs in `versions` are at those versions."""
 
     blobs: Names
+    versions: NotRequired[Names]
 
 
 class Reader(Generic[Document]):

@@ -162,7 +162,10 @@ def test_versions_pin_a_request_and_follow_a_rename(http, session):
     rename = f"/v1/sessions/{session}/rename"
     refused(http.post(rename, json={"blobs": {"staged": "vocab", "absent": "x"}}), 404)
     refused(http.post(rename, json={"blobs": {"staged": "x", "vocab": "x"}}))
-    assert ok(http.post(rename, json={"blobs": {"staged": "vocab", "vocab": "previous"}}))["versions"] == {
+    swap = {"blobs": {"staged": "vocab", "vocab": "previous"}}
+    refused(http.post(rename, json=swap | {"versions": {"vocab": new}}), 412)
+    refused(http.post(rename, json=swap | {"versions": {"other": old}}))
+    assert ok(http.post(rename, json=swap | {"versions": {"vocab": old}}))["versions"] == {
         "vocab": new,
         "previous": old,
     }

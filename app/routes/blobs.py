@@ -13,7 +13,7 @@ from app.routes.sessions import EXISTING
 from app.store.layout import BLOBS, Head
 from app.store.transaction import Transaction
 from app.store.view import Access
-from ops.errors import Invalid, quote
+from ops.errors import Invalid, quote, unknown_name
 from ops.values import Value, standalone
 from schemas import caffe2, documents
 from schemas.documents import Reader, check_blob_name, member
@@ -140,7 +140,10 @@ def delete_blob(request: Request) -> Reply:
 )
 def rename_blobs(request: Request) -> Reply:
     """Rename blobs all at once, replacing the targets and copying no data."""
-    names = _read_renames(request.document())["blobs"]
+    body = _read_renames(request.document())
+    names, pinned = body["blobs"], body.get("versions", {})
+    for name in pinned.keys() - names.keys():
+        raise unknown_name("source", name, names, member("versions", name))
     request.service.limits.check_inputs(len(names), "blobs")
     sources: dict[str, str] = {}
     for source, target in names.items():
@@ -154,7 +157,7 @@ def rename_blobs(request: Request) -> Reply:
     def rename(transaction: Transaction) -> dict[str, Head]:
         transaction.require_session()
         for source in names:
-            transaction.head(BLOBS + source, member("blobs", source))
+            pinned_head(transaction, BlobRef(source, pinned.get(source), member("blobs", source)))
         transaction.move(moves)
         transaction.commit()
         return {target: transaction.heads[BLOBS + target] for target in sources}

@@ -48,8 +48,7 @@ class Reply(NamedTuple):
     def version(self) -> str:
         if "etag" not in self.response.headers:
             raise self._unexpected("it has no ETag")
-        # What follows a dash names the reply's encoding.
-        return self.response.headers["etag"].removeprefix("W/").strip('"').partition("-")[0]
+        return self.response.headers["etag"].removeprefix("W/").strip('"')
 
     def _unexpected(self, reason: str) -> OpserveError:
         detail = f"The reply is not one of opserve's ({reason}); check the URL, and any proxy on the way."

@@ -201,9 +201,10 @@ class SessionOperations(_Calls):
         (yield from self._write("DELETE", self._blob_path(name), None, if_version)).confirm_deletion()
 
     @operation
-    def rename(self, names: Names) -> Steps[dict[str, BlobInfo]]:
+    def rename(self, names: Names, *, if_versions: Names | None = None) -> Steps[dict[str, BlobInfo]]:
         """Rename blobs all at once, replacing the targets. Gives each blob under its new name."""
-        reply = yield from self._write("POST", f"{self._path}/rename", {"blobs": names})
+        document = {"blobs": names, "versions": if_versions} if if_versions else {"blobs": names}
+        reply = yield from self._write("POST", f"{self._path}/rename", document)
         return {blob.name: blob for blob in reply.read_as(_Renamed).blobs}
 
     @operation

@@ -247,12 +247,12 @@ def test_a_proxy_s_own_page_is_no_success(connect, own, call):
         assert (caught.value.code, caught.value.outcome_unknown) == ("unexpected_reply", call in WRITES)
 
 
-def test_a_version_is_the_etag_without_its_encoding(connect, own):
+def test_a_version_is_the_etag_even_if_a_proxy_has_weakened_it(connect, own):
     body = msgspec.msgpack.encode({"dtype": "uint8", "shape": [1], "data": b"\1"})
-    tags = [b'"0af3"', b'"0af3-msgpack"', b'W/"0af3-msgpack-gzip"']
+    tags = [b'"0af3"', b'W/"0af3"']
     server = own(Scripted(*(reply(200, body, b"ETag: " + tag) for tag in tags), reply(200, body)))
     session = connect(server.url).session("s")
-    assert [session.get_versioned("b").version for _ in tags] == ["0af3"] * 3
+    assert [session.get_versioned("b").version for _ in tags] == ["0af3"] * 2
     with pytest.raises(OpserveError, match="no ETag"):
         session.get_versioned("b")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from opserve_client import Blob, BlobInfo, Invalid, NotFound, OpserveError, Session
+from opserve_client import Blob, BlobInfo, Invalid, NotFound, OpserveError, Session, VersionMismatch
 from opserve_client._files.dump import table_of
 from opserve_client._files.pairs import PairFile, Pairs
 from opserve_client._files.source import show
@@ -46,14 +46,11 @@ def load(
     with ThreadPoolExecutor(1) as sender:
         try:
             _fill(sender, session, staging, file, on_duplicate)
-            renames = {staging: name}
-            if previous and sender.submit(_should_keep_live, session, name, staging, previous).result():
-                renames[name] = previous
-            swap = sender.submit(session.rename, renames)
+            swap = sender.submit(_swap, session, name, staging, previous)
             with suppress(KeyboardInterrupt):
                 # Too late to stop, so report what came of it.
                 swap.exception()
-            return swap.result()[name]
+            return swap.result()
         except BaseException:
             sender.submit(_discard, session, staging)
             raise
@@ -66,16 +63,24 @@ def _blobs_by_name(session: Session) -> dict[str, BlobInfo]:
         return {}
 
 
-def _should_keep_live(session: Session, name: str, staging: str, previous: str) -> bool:
+def _swap(session: Session, name: str, staging: str, previous: str | None) -> BlobInfo:
+    # Another run of this load may replace the live map between the look at it and the rename.
+    while previous and (version := _version_to_keep(session, name, staging, previous)):
+        with suppress(VersionMismatch):
+            return session.rename({staging: name, name: previous}, if_versions={name: version})[name]
+    return session.rename({staging: name})[name]
+
+
+def _version_to_keep(session: Session, name: str, staging: str, previous: str) -> str | None:
     """A repeated load must not push out the map to roll back to with a copy of what it loads."""
     blobs = _blobs_by_name(session)
     if name not in blobs:
-        return False
-    if previous not in blobs or staging not in blobs or blobs[name].size != blobs[staging].size:
-        return True
-    # The live map is read last, as another run of this load may be about to replace it.
-    staged, live = (table_of(session.get(each)).sort_by("key") for each in (staging, name))
-    return not staged.equals(live)
+        return None
+    if previous in blobs and staging in blobs and blobs[name].size == blobs[staging].size:
+        staged, live = (table_of(session.get(each)).sort_by("key") for each in (staging, name))
+        if staged.equals(live):
+            return None
+    return blobs[name].version
 
 
 def _check_replaces(live: BlobInfo, file: PairFile, *, allow_empty: bool, allow_new_key_type: bool) -> None:

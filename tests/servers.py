@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -107,7 +107,8 @@ class Redis:
         self.folder, self.port = folder, free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self._command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(folder)]
-        self._command += ["--save", "", "--appendonly", "yes", "--logfile", "redis.log", *map(str, options)]
+        self._command += ["--save", "", "--appendonly", "yes", "--appendfsync", "always", "--logfile", "redis.log"]
+        self._command += ["--repl-diskless-sync-delay", "0", *map(str, options)]
         self.client = redis.Redis("127.0.0.1", self.port, retry=None, protocol=2)
         self.start()
 
@@ -119,6 +120,26 @@ class Redis:
         assert self.process.poll() is None, (self.folder / "redis.log").read_text()
         with suppress(redis.ConnectionError):
             return self.client.ping()
+
+    def follow(self, primary):
+        self.client.replicaof("127.0.0.1", primary.port)
+        primary.wait_for_replica()
+        return self
+
+    def wait_for_replica(self):
+        wait_until(lambda: self.client.info("replication").get("slave0", {}).get("state") == "online")
+        # Writes flow only once the replica has reported, which it does each second.
+        self.client.publish("nobody", "moves the replication offset")
+        assert self.client.wait(1, 20_000) == 1
+
+    @contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def stop(self):
         self.process.kill()
@@ -138,6 +159,19 @@ class RedisCluster:
         for node in self.nodes[1:]:
             node.client.execute_command("CLUSTER", "MEET", "127.0.0.1", self.nodes[0].port, buses[0])
         wait_until(lambda: all(node.client.cluster("info")["cluster_state"] == "ok" for node in self.nodes))
+
+    def add_replica(self, primary):
+        bus, name = free_port(), primary.client.execute_command("CLUSTER", "MYID")
+        replica = Redis(primary.folder / "replica", "--cluster-enabled", "yes", "--cluster-port", bus)
+        self.nodes.append(replica)
+        for node in self.nodes[:-1]:
+            node.client.execute_command("CLUSTER", "MEET", "127.0.0.1", replica.port, bus)
+        wait_until(lambda: all(len(node.client.cluster("nodes")) == len(self.nodes) for node in self.nodes))
+        wait_until(lambda: replica.client.cluster("info")["cluster_slots_assigned"] == "16384")
+        replica.client.execute_command("CLUSTER", "REPLICATE", name)
+        primary.wait_for_replica()
+        wait_until(lambda: all("slave" in str(node.client.cluster("nodes")) for node in self.nodes))
+        return replica
 
     def stop(self):
         for node in self.nodes:

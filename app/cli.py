@@ -56,9 +56,10 @@ def _parser() -> argparse.ArgumentParser:
     copy = commands.add_parser("copy", help=summary, description=summary)
     copy.add_argument("source", help="The store to read, as a URL like that of --store.")
     copy.add_argument("target", help="The store to fill. For a backup, a new sqlite:/// file.")
-    copy.add_argument(
-        "--allow-volatile-store", action="store_const", const=True, default=argparse.SUPPRESS, help="As for serving."
-    )
+    for flag in ("--replicated-store", "--allow-volatile-store"):
+        copy.add_argument(
+            flag, action="store_const", const=True, default=argparse.SUPPRESS, help="As for serving, for the target."
+        )
     commands.add_parser("compile", help="Compile the kernels now, so that the first start is quick.")
     return parser
 
@@ -84,7 +85,9 @@ def _copy(source_url: str, target_url: str, settings: Settings) -> None:
     # A busy source or target is no reason to give up a long copy.
     patience = max(settings.store_timeout, 30)
     source = connect(source_url, patience, allow_volatile=True, must_exist=True)
-    target = connect(target_url, patience, allow_volatile=settings.allow_volatile_store)
+    target = connect(
+        target_url, patience, allow_volatile=settings.allow_volatile_store, replicated=settings.replicated_store
+    )
     count = 0
     for space, heads in copy_sessions(source, target):
         count += 1

@@ -12,7 +12,12 @@ from app.telemetry import Telemetry, TimedBackend
 
 
 def open_backend(settings: Settings) -> Backend:
-    return connect(settings.store_url, settings.store_timeout, allow_volatile=settings.allow_volatile_store)
+    return connect(
+        settings.store_url,
+        settings.store_timeout,
+        allow_volatile=settings.allow_volatile_store,
+        replicated=settings.replicated_store,
+    )
 
 
 class Service:

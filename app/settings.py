@@ -35,7 +35,14 @@ class Settings(BaseModel):
         "localhost,127.0.0.1,[::1]",
         description="The Host values accepted when there are no API keys, separated by commas; * for any.",
     )
-    allow_volatile_store: bool = Field(False, description="Accept a Redis that has appendonly off, or that evicts.")
+    replicated_store: bool = Field(
+        False, description="Rely on Redis's replicas instead of its disk. Writes then need at least one replica."
+    )
+    allow_volatile_store: bool = Field(
+        False,
+        description="Accept a Redis that can lose writes, as when it has appendonly off or evicts, "
+        "and do not wait for its replicas.",
+    )
     max_body_bytes: ValueSize = Field(ByteSize(GIB), description="The largest body, also after decompression.")
     max_json_bytes: ValueSize = Field(
         ByteSize(64 * MIB), description="The largest JSON body, also after decompression."

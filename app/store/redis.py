@@ -4,12 +4,13 @@ Each entry is a string key. A sorted set lists the keys of a space, which gives 
 and tells a lost key from one that never was. All keys of a space share a hash tag.
 """
 
-import hashlib
+import math
 import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,10 +21,18 @@ from redis.retry import Retry
 
 from app.errors import StartupError, StoreFull, Unavailable
 from app.store.backend import FORMAT_VERSION, REST_SECONDS, Entries, OutcomeUnknown, check_format
+from app.store.layout import DATA
+from app.store.redis_checks import UnsafeServer, check_connection
+from app.store.redis_scripts import APPLIED, GET, HALF_APPLIED, SCAN, SWAP, Script
 from ops.errors import Refusal
 
 _FORMAT_KEY = "opserve:format"
+_RECORD_KEY = re.compile(f"{DATA}[^/]+/[^/]+")
 _RETRY_SECONDS = 0.02
+# WAIT must give up before its socket does, or the primary would be taken for dead.
+_WAIT_SHARE = 0.75
+# A failover has made the server a replica.
+_DEMOTED = (exceptions.ReadOnlyError, exceptions.MasterDownError)
 # The server said "not now" and did nothing.
 _DECLINED = (
     exceptions.BusyLoadingError,
@@ -35,58 +44,18 @@ _DECLINED = (
 _SLOT_MOVING = (exceptions.TryAgainError, exceptions.ClusterError)
 _LOST = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.RedisClusterException)
 
-# KEYS[1] is the sorted set. A listed key with no value reads as empty, which fails its checksum.
-_READ = """
-local function read(key)
-  return redis.call('GET', key) or (redis.call('ZSCORE', KEYS[1], key:sub(#KEYS[1] + 1)) and '')
-end
-"""
-_GET = (
-    _READ
-    + """
-local values = {}
-for i = 2, #KEYS do values[i - 1] = read(KEYS[i]) or 0 end
-return values
-"""
-)
-# KEYS[2] is a receipt, which makes it safe to send the call again. ARGV has three settings, then
-# one value for each further key: first those expected, then those to set. '-' means absent.
-_SWAP = (
-    _READ
-    + """
-local receipt = redis.call('GET', KEYS[2])
-if receipt then return tonumber(receipt) end
-local last_expected, outcome = 2 + tonumber(ARGV[1]), 1
-for i = 3, last_expected do
-  if (read(KEYS[i]) or '-') ~= ARGV[i + 1] then outcome = 0 end
-end
--- A full server refuses only a script's first write, and never a DEL.
-if ARGV[2] == '0' then redis.call('DEL', KEYS[2]) end
-redis.call('SET', KEYS[2], outcome, 'PX', ARGV[3])
-if outcome == 0 then return 0 end
-for i = last_expected + 1, #KEYS do
-  local name = KEYS[i]:sub(#KEYS[1] + 1)
-  if ARGV[i + 1] == '-' then
-    redis.call('UNLINK', KEYS[i])
-    redis.call('ZREM', KEYS[1], name)
-  else
-    redis.call('SET', KEYS[i], ARGV[i + 1])
-    redis.call('ZADD', KEYS[1], 0, name)
-  end
-end
-return 1
-"""
-)
-_DIGESTS = {script: hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest() for script in (_GET, _SWAP)}
-
 
 class RedisBackend:
     local = False
 
-    def __init__(self, url: str, timeout: float, *, allow_volatile: bool) -> None:
+    def __init__(self, url: str, timeout: float, *, allow_volatile: bool, replicated: bool) -> None:
         self.description = _describe(url)
         self._timeout = timeout
         self._cluster = url.partition("://")[0].endswith("+cluster")
+        self._volatile, self._replicated = allow_volatile, replicated
+        self._needs_primary = True
+        # A receipt outlasts the last attempt that could ask for it.
+        self._receipt_milliseconds = int(timeout * 5000)
         self._resting_until: dict[str, float] = {}
         # Retries are ours, so that they share one deadline.
         options: dict[str, Any] = {
@@ -97,14 +66,17 @@ class RedisBackend:
             "protocol": 2,
             "max_connections": 1024,
         }
+        if not allow_volatile:
+            options["redis_connect_func"] = partial(check_connection, needs_disk=not replicated)
         try:
             if self._cluster:
                 url = url.replace("+cluster", "", 1)
                 self._client: Any = redis.RedisCluster.from_url(url, dynamic_startup_nodes=False, **options)
+                if not allow_volatile:
+                    self._client.ping(target_nodes=redis.RedisCluster.PRIMARIES)
             else:
                 self._client = redis.Redis.from_url(url, **options)
-            if not allow_volatile:
-                self._require_durable()
+            self._check_role()
             found = self._client.get(_FORMAT_KEY)
             if found is None:
                 self._client.set(_FORMAT_KEY, FORMAT_VERSION, nx=True)
@@ -112,45 +84,57 @@ class RedisBackend:
         except (exceptions.RedisError, exceptions.RedisClusterException, ValueError, TypeError) as error:
             raise StartupError(f"cannot use {self.description}: {error}") from None
 
-    def _require_durable(self) -> None:
-        servers = [node.redis_connection for node in self._client.get_primaries()] if self._cluster else [self._client]
-        for server in servers:
-            # INFO, since hosted services forbid CONFIG. Some forbid this too, and then nothing is seen.
-            try:
-                facts = server.info()
-            except exceptions.ResponseError:
-                continue
-            if facts.get("role") == "slave":
-                raise StartupError(f"{self.description} is a replica, so its answers may be stale; name its primary")
-            policy = facts.get("maxmemory_policy", "noeviction")
-            if facts.get("aof_enabled") == 0 or policy != "noeviction":
-                fault = "has appendonly off" if policy == "noeviction" else f"evicts keys (maxmemory-policy {policy})"
-                raise StartupError(
-                    f"{self.description} {fault}, so it can lose acknowledged writes; set 'appendonly yes' and "
-                    "'maxmemory-policy noeviction', or pass --allow-volatile-store"
-                )
+    def _check_role(self) -> None:
+        try:
+            self._evaluate(GET, [_FORMAT_KEY])
+        except exceptions.ResponseError as error:
+            if self._volatile:
+                # It was a replica from the start, or hides its role, so there is no demotion to notice.
+                self._needs_primary = False
+            elif isinstance(error, _DEMOTED):
+                raise UnsafeServer("it is a replica, so its answers may be stale; name its primary") from None
+            else:
+                raise
 
     def get(self, space: str, keys: Sequence[str]) -> list[bytes | None]:
         prefix = _prefix(space)
-        values = self._call(prefix, lambda: self._evaluate(_GET, [prefix, *(prefix + key for key in keys)], ()))
-        return [None if value == 0 else value for value in values]
+        names = [prefix, *(prefix + key for key in keys)]
+        while True:
+            found, replicas = self._call(prefix, lambda: self._evaluate(GET, names))
+            values = [None if value == 0 else value for value in found]
+            if not (self._replicas_to_await(replicas) and values and values[-1] and _RECORD_KEY.fullmatch(keys[-1])):
+                return values
+            # Records are how a worker learns what others wrote, perhaps before the replicas have it. An empty
+            # swap waits for them, so that no cache holds an id that a failover could give to another key.
+            if self.swap(space, {keys[-1]: values[-1]}, {}, grows=False):
+                return values
 
     def scan(self, space: str, start: str, stop: str, limit: int) -> list[str]:
         prefix = _prefix(space)
-        keys = self._call(prefix, lambda: self._client.zrangebylex(prefix, f"[{start}", f"({stop}", 0, limit))
+        keys, _ = self._call(prefix, lambda: self._evaluate(SCAN, [prefix], start, stop, limit))
         return [key.decode() for key in keys]
 
     def swap(self, space: str, expect: Entries, changes: Entries, *, durable: bool = True, grows: bool = True) -> bool:
         prefix = _prefix(space)
-        keys = [prefix, f"{prefix}receipt/{secrets.token_hex(12)}", *(prefix + key for key in (*expect, *changes))]
-        # A receipt outlasts the last attempt that could ask for it.
-        settings = (len(expect), int(grows), int(self._timeout * 5000))
-        values = (b"-" if value is None else value for value in (*expect.values(), *changes.values()))
-        arguments = (*settings, *values)
-        return bool(self._call(prefix, lambda: self._evaluate(_SWAP, keys, arguments)))
+        receipt = f"{prefix}receipt/{secrets.token_hex(12)}"
+        keys = [prefix, receipt, *(prefix + key for key in (*expect, *changes))]
+        # A commit's wait does not cover what was written for it on another node, such as a new session's listing.
+        awaited = durable or grows
+        settings = (int(awaited and self._replicated), len(expect), int(grows), self._receipt_milliseconds)
+        values = [b"-" if value is None else value for value in (*expect.values(), *changes.values())]
+
+        def attempt() -> bool:
+            outcome, replicas = self._evaluate(SWAP, keys, *settings, *values)
+            if outcome == HALF_APPLIED:
+                raise OutcomeUnknown("The store refused part of a write; check its user's permissions.")
+            if outcome == APPLIED and awaited and (count := self._replicas_to_await(replicas)):
+                self._await_replicas(receipt, count)
+            return bool(outcome)
+
+        return bool(self._call(prefix, attempt))
 
     def ping(self) -> None:
-        self._call(_FORMAT_KEY, lambda: self._client.get(_FORMAT_KEY))
+        self._call(_FORMAT_KEY, lambda: self._evaluate(GET, [_FORMAT_KEY]))
         if self._cluster:
             self._call(_FORMAT_KEY, lambda: self._client.ping(target_nodes=redis.RedisCluster.PRIMARIES), rests=False)
 
@@ -160,11 +144,36 @@ class RedisBackend:
     def close(self) -> None:
         self._client.close()
 
-    def _evaluate(self, script: str, keys: list[str], arguments: Sequence[object]) -> Any:
+    def _evaluate(self, script: Script, keys: list[str], *arguments: object) -> Any:
+        operands = (len(keys), *keys, int(self._needs_primary), *arguments)
         try:
-            return self._client.evalsha(_DIGESTS[script], len(keys), *keys, *arguments)
+            return self._client.evalsha(script.digest, *operands)
         except exceptions.NoScriptError:
-            return self._client.eval(script, len(keys), *keys, *arguments)
+            return self._client.eval(script.text, *operands)
+
+    def _replicas_to_await(self, connected: int) -> int:
+        return 0 if self._volatile else max(connected, int(self._replicated))
+
+    def _await_replicas(self, receipt: str, count: int) -> None:
+        """WAIT covers only its own connection's writes, so that connection first renews the swap's receipt.
+
+        Replicas get the renewal after the swap, and a server that has the receipt has the swap.
+        """
+        try:
+            server = self._client
+            if self._cluster:
+                server = self._client.get_redis_connection(self._client.get_node_from_key(receipt))
+            pipeline = server.pipeline(transaction=False)
+            pipeline.pexpire(receipt, self._receipt_milliseconds)
+            pipeline.wait(count, math.ceil(self._timeout * _WAIT_SHARE * 1000))
+            renewed, confirmed = pipeline.execute()
+        except (exceptions.RedisError, exceptions.RedisClusterException):
+            renewed = confirmed = 0
+        if not renewed:
+            # As after a lost reply: the swap is sent again, to whichever server now has the space.
+            raise exceptions.ConnectionError
+        if confirmed < count:
+            raise OutcomeUnknown("The store's replicas are not answering; try again.")
 
     def _server_of(self, key: str) -> str:
         try:
@@ -183,8 +192,10 @@ class RedisBackend:
                 result = command()
             except exceptions.AuthenticationError:
                 raise failure("The store does not accept the server's password.") from None
-            except exceptions.ReadOnlyError:
-                # A failover has demoted this server. A new connection may find the primary under the same name.
+            except UnsafeServer as error:
+                raise failure(f"The store cannot be used: {error}.") from None
+            except _DEMOTED:
+                # A new connection may find the primary under the same name.
                 if not self._cluster:
                     self._client.connection_pool.disconnect(inuse_connections=False)
             except _DECLINED:
@@ -226,4 +237,6 @@ def _refusal(error: exceptions.RedisError, otherwise: type[Refusal]) -> Refusal:
     # An earlier attempt that got no answer may yet arrive.
     if full and otherwise is not OutcomeUnknown:
         return StoreFull("The store is full; nothing was changed.")
+    if text.startswith("NOREPLICAS"):
+        return otherwise("The store has too few replicas connected; try again.")
     return otherwise(f"The store refused a command ({text.split(maxsplit=1)[0] if text else 'no reason'}); try again.")

@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager
 import pytest
 from redis.crc import key_slot
 
-from app.errors import Unavailable
+from app.errors import StartupError, Unavailable
 from app.store.backend import OutcomeUnknown
 from app.store.connect import connect
 from tests.calls import ok
-from tests.servers import Redis, RedisCluster, Server, free_port, wait_until
+from tests.servers import RedisCluster, Server, wait_until
 from tests.store.helpers import look_up, meanwhile, put_map, update
 
 
@@ -25,6 +25,9 @@ def command(node, *words):
 
 def slot_of(space):
     return key_slot(space.encode())
+
+
+ON_FIRST_NODE = next(name for n in range(99) if slot_of(name := f"default/{n}") < 5000)
 
 
 def holder(cluster, space):
@@ -92,19 +95,44 @@ def test_a_slot_stuck_in_a_move_changes_nothing_and_stops_no_other(cluster):
         assert backend.get(stuck, ["key"]) == [b"as it was"]
 
 
-def test_a_failover_of_the_node_named_in_the_url(own, cluster, tmp_path):
-    primary, bus = cluster.nodes[0], free_port()
-    space = next(name for n in range(99) if slot_of(name := f"default/{n}") < 5000)
-    standby = own(Redis(tmp_path / "standby", "--cluster-enabled", "yes", "--cluster-port", bus))
-    primary.client.config_set("repl-diskless-sync-delay", 0)
-    command(primary, "MEET", "127.0.0.1", standby.port, bus)
-    wait_until(lambda: all(len(node.client.cluster("nodes")) == 4 for node in (*cluster.nodes, standby)))
-    wait_until(lambda: command(primary, "MYID").decode() in str(command(standby, "NODES")))
-    command(standby, "REPLICATE", command(primary, "MYID"))
+def test_a_failover_of_the_node_named_in_the_url(cluster):
+    primary, space = cluster.nodes[0], ON_FIRST_NODE
+    standby = cluster.add_replica(primary)
     with closing(connect(cluster.url, 20)) as backend:
         backend.swap(space, {}, {"key": b"replicated"})
-        wait_until(lambda: command(standby, "COUNTKEYSINSLOT", slot_of(space)))
         primary.stop()
         command(standby, "FAILOVER", "TAKEOVER")
         assert backend.swap(space, {"key": b"replicated"}, {"key": b"on the standby"})
         backend.ping()
+
+
+def test_a_reader_leaves_a_demoted_node_and_checks_its_successor(cluster):
+    primary, space = cluster.nodes[0], ON_FIRST_NODE
+    standby = cluster.add_replica(primary)
+    with closing(connect(cluster.url, 20)) as reader:
+        reader.swap(space, {}, {"key": b"before the failover"})
+        standby.client.config_set("appendfsync", "everysec")
+        command(standby, "FAILOVER", "TAKEOVER")
+        wait_until(lambda: primary.client.info("replication")["role"] == "slave")
+        with pytest.raises(Unavailable, match="appendfsync everysec"):
+            reader.get(space, ["key"])
+        standby.client.config_set("appendfsync", "always")
+        standby.client.set(f"opserve:{{{space}}}:key", b"after the failover")
+        assert reader.get(space, ["key"]) == [b"after the failover"]
+
+
+def test_a_write_waits_for_the_replicas_of_its_own_node(cluster):
+    standby = cluster.add_replica(cluster.nodes[0])
+    elsewhere = next(name for n in range(99) if slot_of(name := f"default/{n}") > 6000)
+    with closing(connect(cluster.url, 2)) as backend, standby.frozen():
+        assert backend.swap(elsewhere, {}, {"key": b"has no replica"})
+        with pytest.raises(OutcomeUnknown, match="replicas"):
+            backend.swap(ON_FIRST_NODE, {}, {"key": b"unconfirmed"})
+
+
+def test_every_primary_is_checked_at_start_up(cluster):
+    for node in cluster.nodes:
+        node.client.config_set("appendfsync", "everysec")
+        with pytest.raises(StartupError, match="appendfsync everysec"):
+            connect(cluster.url, 5)
+        node.client.config_set("appendfsync", "always")

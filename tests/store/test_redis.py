@@ -9,17 +9,18 @@ from contextlib import closing
 import pytest
 
 from app.errors import Damaged, StartupError, Unavailable
+from app.store.backend import OutcomeUnknown
 from app.store.connect import connect
 from tests.calls import blob_path, ok, refused, run
 from tests.servers import Redis, Server, free_port, need_program, wait_until
-from tests.store.helpers import MAP, filled_map, look_up, new_store, put, put_map, read, try_look_up, update
+from tests.store.helpers import MAP, contents, filled_map, look_up, new_store, put, put_map, read, try_look_up, update
 from tests.store.proxy import Proxy
 
 
 @pytest.fixture(scope="module")
 def chain(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chain")
-    redis = Redis(folder, "--appendfsync", "always")
+    redis = Redis(folder)
     proxy = Proxy(redis.port)
     server = Server(folder, "--store-timeout", 1, store=proxy.url)
     yield server.http, proxy, redis
@@ -117,12 +118,82 @@ def test_an_evicted_head_is_damage_and_not_a_missing_blob(redis, space):
         assert read(store, space, "b/m") is None
 
 
-@pytest.mark.parametrize(("setting", "value"), [("appendonly", "no"), ("maxmemory-policy", "volatile-lru")])
-def test_a_volatile_server_is_refused(redis, setting, value):
+@pytest.mark.parametrize(
+    ("setting", "value"), [("appendonly", "no"), ("appendfsync", "everysec"), ("no-appendfsync-on-rewrite", "yes")]
+)
+def test_a_server_that_does_not_sync_each_write_is_refused(redis, setting, value):
     redis.client.config_set(setting, value)
-    with pytest.raises(StartupError, match="--allow-volatile-store"):
+    with pytest.raises(StartupError, match=f"'{setting} {value}'.*--replicated-store.*--allow-volatile-store"):
         connect(redis.url, 5)
+    connect(redis.url, 5, replicated=True).close()
     connect(redis.url, 5, allow_volatile=True).close()
+
+
+def test_a_server_that_evicts_is_refused(redis):
+    redis.client.config_set("maxmemory-policy", "volatile-lru")
+    for options in ({}, {"replicated": True}):
+        with pytest.raises(StartupError, match=r"volatile-lru.*--allow-volatile-store"):
+            connect(redis.url, 5, **options)
+    connect(redis.url, 5, allow_volatile=True).close()
+    with pytest.raises(StartupError, match="only one"):
+        connect(redis.url, 5, allow_volatile=True, replicated=True)
+
+
+def limited_user(redis, *rules):
+    redis.client.execute_command("ACL", "SETUSER", "limited", "on", ">secret", "~*", "+@all", *rules)
+    return f"redis://limited:secret@127.0.0.1:{redis.port}"
+
+
+@pytest.mark.parametrize("command", ["INFO", "CONFIG", "WAIT"])
+def test_a_server_that_cannot_be_checked_is_refused(redis, space, command):
+    url = limited_user(redis, f"-{command}")
+    with pytest.raises(StartupError, match=f"refuses '{command}"):
+        connect(url, 5)
+    with closing(connect(url, 5, allow_volatile=True)) as backend:
+        assert backend.swap(space, {}, {"key": b"unchecked"})
+        assert backend.get(space, ["key"]) == [b"unchecked"]
+
+
+def test_a_server_is_checked_again_on_reconnecting(redis, space):
+    with closing(connect(redis.url, 5)) as backend:
+        redis.client.config_set("appendfsync", "everysec")
+        redis.client.client_kill_filter(_type="normal", skipme=True)
+        for call in (backend.ping, lambda: backend.swap(space, {}, {"key": b"never written"})):
+            with pytest.raises(Unavailable, match="appendfsync everysec"):
+                call()
+        redis.client.config_set("appendfsync", "always")
+        assert backend.get(space, ["key"]) == [None]
+
+
+def test_a_commit_without_replicas_is_one_command(redis, space):
+    with closing(connect(redis.url, 5)) as backend:
+        backend.swap(space, {}, {"key": b"loads the script"})
+        redis.client.config_resetstat()
+        backend.swap(space, {}, {"key": b"is counted"})
+    counts = redis.client.info("commandstats")
+    assert counts["cmdstat_evalsha"]["calls"] == 1
+    assert not counts.keys() & {"cmdstat_wait", "cmdstat_pexpire", "cmdstat_eval"}
+
+
+@pytest.mark.parametrize("command", ["UNLINK", "ZREM", "ZADD", "SET"])
+def test_a_forbidden_command_changes_nothing(redis, space, command):
+    before = {"kept": b"as it was", "dropped": b"as it was"}
+    with closing(connect(limited_user(redis), 5)) as backend:
+        backend.swap(space, {}, before)
+        limited_user(redis, f"-{command}")
+        with pytest.raises(Unavailable) as raised:
+            backend.swap(space, before, {"kept": b"never written", "dropped": None})
+        assert not isinstance(raised.value, OutcomeUnknown)
+        assert contents(backend, space) == before
+
+
+def test_a_write_that_fails_half_way_says_so(redis, space):
+    if redis.client.info()["redis_version"].startswith("6."):
+        pytest.skip("only Redis 7 can allow a command on some keys")
+    with closing(connect(limited_user(redis, "-UNLINK", "(+UNLINK ~*receipt*)"), 5)) as backend:
+        with pytest.raises(OutcomeUnknown):
+            backend.swap(space, {}, {"first": b"is written", "second": None})
+        assert contents(backend, space) == {"first": b"is written"}
 
 
 def test_a_newer_format_is_refused_untouched(redis):
@@ -130,17 +201,6 @@ def test_a_newer_format_is_refused_untouched(redis):
     with pytest.raises(StartupError, match="format 2"):
         connect(redis.url, 5)
     assert (redis.client.dbsize(), redis.client.get("opserve:format")) == (1, b"2")
-
-
-def test_a_demoted_primary_is_left_for_the_new_one(own, redis, tmp_path, space):
-    successor, proxy = own(Redis(tmp_path / "successor")), own(Proxy(redis.port))
-    with closing(connect(proxy.url, 5)) as backend:
-        redis.client.replicaof("127.0.0.1", successor.port)
-        proxy.target_port = successor.port
-        assert backend.swap(space, {}, {"key": b"on the new primary"})
-    assert successor.client.get(f"opserve:{{{space}}}:key") == b"on the new primary"
-    with pytest.raises(StartupError, match="is a replica"):
-        connect(redis.url, 5)
 
 
 def test_a_password_is_used_and_never_shown(redis):

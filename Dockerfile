@@ -5,7 +5,8 @@ ENV PIP_NO_CACHE_DIR=1 \
     OPSERVE_HOST=0.0.0.0 \
     OPSERVE_STORE=sqlite:////data/opserve.db
 
-COPY pyproject.toml constraints.txt README.md /src/
+COPY pyproject.toml constraints.txt README.md hatch_build.py /src/
+COPY opserve /src/opserve
 COPY app /src/app
 COPY ops /src/ops
 COPY schemas /src/schemas

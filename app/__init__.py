@@ -1,1 +1,1 @@
-"""The service: settings, HTTP, the engine and the store."""
+"""The service: a FastAPI application, and the store behind it."""

@@ -2,18 +2,17 @@
 
 import argparse
 import gc
-import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, NoReturn
 
-from pydantic import ByteSize, ValidationError
+from pydantic import ByteSize
 
-from app.auth import KEYS_VARIABLE
 from app.errors import StartupError
-from app.settings import Settings, flag_of, variable_of
-from ops.errors import Refusal
+from app.settings import KEYS_VARIABLE, Settings, flag_of, read_settings
+from ops.errors import PluginError, Refusal
 
 _EPILOG = f"""Each option is also a variable: --max-body-bytes is OPSERVE_MAX_BODY_BYTES. Sizes may be written as 64MiB.
 
@@ -64,24 +63,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _settings(flags: argparse.Namespace) -> Settings:
-    from_environment = {name: value for name in Settings.model_fields if (value := os.environ.get(variable_of(name)))}
-    from_flags = {name: value for name in Settings.model_fields if (value := getattr(flags, name)) is not None}
-    try:
-        return Settings.model_validate(from_environment | from_flags)
-    except ValidationError as error:
-        first = error.errors()[0]
-        name = str(first["loc"][0])
-        origin = flag_of(name) if name in from_flags else variable_of(name)
-        raise StartupError(f"{origin} is {first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}") from None
-
-
 def _copy(source_url: str, target_url: str, settings: Settings) -> None:
-    from app.store.connect import connect
+    from app.store.backends.connect import connect
     from app.store.copying import copy_sessions
-    from ops.jit import warm_kernels
 
-    warm_kernels()
     # A busy source or target is no reason to give up a long copy.
     patience = max(settings.store_timeout, 30)
     source = connect(source_url, patience, allow_volatile=True, must_exist=True)
@@ -89,10 +74,10 @@ def _copy(source_url: str, target_url: str, settings: Settings) -> None:
         target_url, patience, allow_volatile=settings.allow_volatile_store, replicated=settings.replicated_store
     )
     count = 0
-    for space, heads in copy_sessions(source, target):
-        count += 1
+    for session_key, heads in copy_sessions(source, target):
+        count, size = count + 1, sum(head.content_bytes for head in heads.values())
         print(
-            f"{space}: {len(heads)} blobs and pipelines, {sum(head.content_bytes for head in heads.values())} bytes",
+            f"{session_key}: {len(heads)} blobs and pipelines, {size} bytes",
             flush=True,
         )
     source.close()
@@ -103,7 +88,11 @@ def _copy(source_url: str, target_url: str, settings: Settings) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
         flags = _parser().parse_args(arguments)
-        settings = _settings(flags)
+        given = {name: value for name in Settings.model_fields if (value := getattr(flags, name)) is not None}
+        settings = read_settings(given, flag_of)
+        if settings.plugins:
+            # A command, unlike `python`, does not look for modules in the working folder.
+            sys.path.append(str(Path.cwd()))
         if flags.command == "copy":
             _copy(flags.source, flags.target, settings)
             return
@@ -113,10 +102,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         from app.server import serve, warm_up
 
         if flags.command == "compile":
-            warm_up()
+            warm_up(settings)
         else:
             serve(settings)
-    except (StartupError, Refusal) as error:
+    except (StartupError, PluginError, Refusal) as error:
         sys.exit(f"opserve: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -1,6 +1,8 @@
 """The rest of the error tree, and the status that each branch answers with."""
 
-from ops.errors import Invalid, Refusal, TooLarge
+from collections.abc import Iterable
+
+from ops.errors import Invalid, Refusal, TooLarge, quote, suggest
 from schemas.reading import Unreadable
 
 
@@ -54,13 +56,6 @@ class StartupError(Exception):
     """A reason not to start, in one line."""
 
 
-class WouldBlock(Exception):
-    """Raised on the event loop, before anything has changed: run the request again in a thread."""
-
-    def __init__(self, *, writes: bool = False) -> None:
-        self.writes = writes
-
-
 STATUSES: dict[type[Refusal], int] = {
     Unreadable: 400,
     Unauthorized: 401,
@@ -79,3 +74,7 @@ STATUSES: dict[type[Refusal], int] = {
 
 def status_of(refusal: Refusal) -> int:
     return next(STATUSES[kind] for kind in type(refusal).__mro__ if kind in STATUSES)
+
+
+def unknown_operator(name: str, valid: Iterable[str]) -> NotFound:
+    return NotFound(f"Unknown operator {quote(name)}; {suggest(name, valid)}", code="unknown_operator")

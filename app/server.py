@@ -2,7 +2,9 @@
 
 import errno
 import gc
+import multiprocessing
 import os
+import signal
 import socket
 import sys
 import tempfile
@@ -10,16 +12,21 @@ import threading
 from functools import partial
 
 import uvicorn
+from fastapi import FastAPI
+from prometheus_client import disable_created_metrics
 from uvicorn.supervisors import Multiprocess
 
-from app.auth import KEYS_VARIABLE, parse_keys
-from app.connection import Connection
+from app.application import create_app
 from app.errors import StartupError
-from app.main import create_app
-from app.service import open_backend
-from app.settings import Settings, is_loopback
-from app.telemetry import SHARED_METRICS_VARIABLE
-from ops.jit import warm_kernels
+from app.http.auth import parse_keys
+from app.serving.logs import log_as_json
+from app.serving.protocol import GuardedProtocol
+from app.serving.service import open_backend
+from app.serving.telemetry import SHARED_METRICS_VARIABLE
+from app.serving.tuning import tune_process
+from app.settings import KEYS_VARIABLE, Settings, is_loopback, split_names
+from ops.kernels.jit import warm_kernels
+from ops.loading import load_registry
 
 _SLOW_WARM_UP_SECONDS = 3
 # Longer than the idle timeout of the usual load balancers and clients, so that they close first.
@@ -32,12 +39,12 @@ def serve(settings: Settings) -> None:
     listener = _bind(settings, has_keys=bool(tenants))
     backend = open_backend(settings)
     backend.close()
-    warm_up()
+    warm_up(settings)
     config = uvicorn.Config(
-        partial(create_app, settings),
+        partial(_worker_app, settings),
         factory=True,
         loop="uvloop",
-        http=partial(Connection, settings.client_timeout),  # type: ignore[arg-type]
+        http=partial(GuardedProtocol, settings.client_timeout),  # type: ignore[arg-type]
         ws="none",
         lifespan="on",
         workers=settings.workers,
@@ -60,7 +67,33 @@ def serve(settings: Settings) -> None:
     gc.enable()
     with tempfile.TemporaryDirectory(prefix="opserve-metrics-") as shared:
         os.environ[SHARED_METRICS_VARIABLE] = shared
-        Multiprocess(config, [listener]).run()
+        _Supervisor(config, [listener]).run()
+
+
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        # While we hold a worker's end of its pipe, one that dies during a health check takes the whole timeout to miss.
+        for worker in self.processes:
+            worker.child_conn.close()
+        super().keep_subprocess_alive()
+
+
+def _worker_app(settings: Settings) -> FastAPI:
+    """The application, in a process that is ours to set up."""
+    application = create_app(**settings.model_dump())
+    warm_kernels()
+    log_as_json(settings.log_level)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    tune_process()
+    if supervisor := multiprocessing.parent_process():
+        threading.Thread(target=_stop_after, args=(supervisor,), daemon=True).start()
+    return application
+
+
+def _stop_after(supervisor: multiprocessing.process.BaseProcess) -> None:
+    """An orphaned worker would keep the port from the next start."""
+    supervisor.join()
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _bind(settings: Settings, *, has_keys: bool) -> socket.socket:
@@ -89,7 +122,8 @@ def _cannot_listen(settings: Settings, error: Exception) -> StartupError:
     return StartupError(f"cannot listen on {settings.host}:{settings.port}: {reason}")
 
 
-def warm_up() -> None:
+def warm_up(settings: Settings) -> None:
+    load_registry(split_names(settings.plugins))
     message = "Compiling kernels. Only the first start does this; it takes about 15 seconds."
     notice = threading.Timer(_SLOW_WARM_UP_SECONDS, print, [message], {"flush": True})
     notice.daemon = True

@@ -2,15 +2,19 @@
 
 import ipaddress
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import BaseModel, ByteSize, ConfigDict, Field
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError
 
-from ops.values import ShapeLimits
+from app.errors import StartupError
+from ops.errors import suggest
+from ops.values.spec import ShapeLimits
 from schemas.reading import Limits
 
+KEYS_VARIABLE = "OPSERVE_API_KEYS"
 MIB, GIB = 1 << 20, 1 << 30
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -29,6 +33,9 @@ class Settings(BaseModel):
         None,
         description="sqlite:///relative.db, sqlite:////absolute.db, redis://, rediss:// or redis+cluster://. "
         "By default, a SQLite file in the user's data folder.",
+    )
+    plugins: str | None = Field(
+        None, description="Modules or .py files that declare more operators, separated by commas."
     )
     no_auth: bool = Field(False, description="Listen beyond loopback even though there are no API keys.")
     allowed_hosts: str = Field(
@@ -66,7 +73,7 @@ class Settings(BaseModel):
     max_steps: int = Field(256, ge=1, description="The most steps of a pipeline.")
     max_inputs: int = Field(1024, ge=1, description="The most inputs of one operator or pipeline.")
     store_timeout: float = Field(2.0, gt=0, le=600, description="Seconds to wait for the store before answering 503.")
-    client_timeout: float = Field(10.0, gt=0, le=3600, description="Seconds that a client may stall in mid-body.")
+    client_timeout: float = Field(10.0, gt=0, le=3600, description="Seconds that a client may stall in mid-request.")
     sweep_seconds: float = Field(
         30.0, gt=0, le=86400, description="Seconds between sweeps for expired sessions and garbage."
     )
@@ -97,6 +104,24 @@ class Settings(BaseModel):
         return int(0.3 * _usable_memory() / self.workers)
 
 
+def read_settings(given: Mapping[str, Any], name_of: Callable[[str], str] = str) -> Settings:
+    """The environment fills in what is not given. `name_of` says how the user wrote a given setting."""
+    from_environment = {name: value for name in Settings.model_fields if (value := os.environ.get(variable_of(name)))}
+    try:
+        return Settings.model_validate(from_environment | dict(given))
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        if name not in Settings.model_fields:
+            raise StartupError(f"there is no setting {name}; {suggest(name, Settings.model_fields)}") from None
+        origin = name_of(name) if name in given else variable_of(name)
+        raise StartupError(f"{origin} is {first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}") from None
+
+
+def split_names(listed: str | None) -> list[str]:
+    return [name for name in map(str.strip, (listed or "").split(",")) if name]
+
+
 def variable_of(setting: str) -> str:
     return f"OPSERVE_{setting.upper()}"
 
@@ -106,7 +131,8 @@ def flag_of(setting: str) -> str:
 
 
 def is_loopback(address: str) -> bool:
-    return ipaddress.ip_address(address).is_loopback
+    parsed = ipaddress.ip_address(address)
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
 
 
 def _usable_memory() -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.bench import Bench
 from benchmarks.worker import Worker
-from ops.dtypes import Array
+from ops.kernels.arrays import Array
 
 CAFFE2 = "Caffe2"
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.servers import Redis
 from benchmarks.sockets import Connection
-from ops.dtypes import Array
+from ops.kernels.arrays import Array
 
 REDIS = "Redis"
 HASH = b"vocab"

@@ -94,7 +94,7 @@ class Server:
 class Opserve(Server):
     def __init__(self, bench: Bench, store: str | None = None, cores: Sequence[int] = SERVER_CORE) -> None:
         self.store = store or f"sqlite:///{bench.folder()}/store.db"
-        command = [sys.executable, "-m", "app", "--store", self.store, "--port"]
+        command = [sys.executable, "-m", "opserve", "--store", self.store, "--port"]
         super().__init__(bench, lambda port: [*command, port], "/health/ready", cores=cores)
 
     def put_blob(self, name: str, value: Any) -> None:

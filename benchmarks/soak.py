@@ -40,7 +40,7 @@ class Footprint(NamedTuple):
 
 @contextmanager
 def serving(folder: Path) -> Iterator[tuple[psutil.Process, httpx.Client]]:
-    command = [sys.executable, "-m", "app", "--port", "0", "--log-level", "warning"]
+    command = [sys.executable, "-m", "opserve", "--port", "0", "--log-level", "warning"]
     command += ["--store", f"sqlite:///{folder}/soak.db"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPSERVE_")}
     root = Path(__file__).parent.parent

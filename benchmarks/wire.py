@@ -10,8 +10,9 @@ import numpy as np
 import orjson
 
 from benchmarks.sockets import Reply, Request
-from ops.dtypes import NAME_OF, NUMPY, Array
-from schemas.inference import DATATYPES
+from ops.kernels.arrays import Array
+from ops.values.dtypes import NAME_OF, NUMPY
+from schemas.documents.inference import DATATYPES
 
 SESSION = "bench"
 _JSON = {"Content-Type": "application/json"}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ops.dtypes import Array
+from ops.kernels.arrays import Array
 
 MAP_SIZE = 1_000_000
 LOOKUP_KEYS = 10_000

@@ -6,13 +6,15 @@ from typing import Any
 
 from app.cli import show_default
 from app.settings import Settings, flag_of
-from ops.declaration import Example, Input
-from ops.dtypes import ALL, BOOL, NUMBERS
+from ops.declare.operator import Operator
+from ops.declare.parts import Example, Input
 from ops.errors import listing
-from ops.operator import Operator
-from ops.registry import FAMILIES, OPERATORS
-from schemas.catalogue import describe_operator
+from ops.loading import load_registry
+from ops.values.dtypes import ALL, BOOL, NUMBERS
+from schemas.documents.catalogue import describe_operator
 
+OPERATORS = load_registry()
+FAMILIES = OPERATORS.families
 NOTICE = "<!-- Written by `make docs`. Change the code that it describes, not this page. -->"
 _DTYPE_SETS = {ALL: "any dtype", NUMBERS: "numeric", NUMBERS + BOOL: "numeric or bool"}
 

@@ -21,8 +21,11 @@ class Refusal(Exception):
         self.field = field
         self.code = code or self.code
 
+    def __str__(self) -> str:
+        return f"{self.field}: {self.detail}" if self.field else self.detail
 
-class Invalid(Refusal):
+
+class Invalid(Refusal, ValueError):
     """The request is readable but wrong."""
 
     code = "invalid_value"
@@ -32,6 +35,14 @@ class TooLarge(Refusal):
     """The request is past a size limit."""
 
     code = "too_large"
+
+
+class PluginError(Exception):
+    """Why an operator cannot be added, in one line."""
+
+
+def member(field: str, name: object) -> str:
+    return f"{field}.{clip(str(name))}" if field else clip(str(name))
 
 
 def clip(text: str) -> str:

@@ -1,1 +1,1 @@
-"""The wire: documents, and one codec for each format."""
+"""The wire: documents, the forms of a value, and codecs."""

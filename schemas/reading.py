@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ops.errors import Refusal, TooLarge
-from ops.values import ShapeLimits
+from ops.values.spec import ShapeLimits
 
 Body = bytes | memoryview
 # Called with the bytes about to be allocated; raises if they cannot be had.

@@ -3,8 +3,8 @@ import uuid
 
 import pytest
 
-import app.main  # noqa: F401  (declares every kernel)
-from ops.jit import warm_kernels
+import app.main  # noqa: F401  (imports every kernel)
+from ops.kernels.jit import warm_kernels
 from tests.servers import Redis, RedisCluster, Server
 
 

@@ -37,7 +37,8 @@ def failing_line(countdown, folder, *, for_good=False):
         raise MemoryError
 
     def trace(frame, event, _):
-        if not frame.f_code.co_filename.startswith(str(folder)):
+        # Taking and releasing a lock allocates nothing.
+        if not frame.f_code.co_filename.startswith(str(folder)) or frame.f_code.co_filename.endswith("locks.py"):
             return None
         if event == "line" and next(lines) == countdown:
             failed.append(frame.f_lineno)

@@ -1,4 +1,4 @@
-"""Real processes on loopback: opserve, Redis, and a Redis Cluster."""
+"""Real processes on loopback: opserve, Redis, a Redis Cluster and nginx."""
 
 import os
 import re
@@ -42,7 +42,7 @@ def clean_environment(**extra):
 
 def opserve(*arguments, **environment):
     """Run the command to its end."""
-    command = [sys.executable, "-m", "app", *map(str, arguments)]
+    command = [sys.executable, "-m", "opserve", *map(str, arguments)]
     return subprocess.run(
         command,
         cwd=ROOT,
@@ -61,7 +61,17 @@ class Server:
         folder.mkdir(parents=True, exist_ok=True)
         self.store = store or f"sqlite:///{folder}/store.db"
         self.log = folder / f"server-{time.monotonic_ns()}.log"
-        self._command = [*wrapper, sys.executable, "-m", "app", "--port", "0", "--store", self.store, *map(str, flags)]
+        self._command = [
+            *wrapper,
+            sys.executable,
+            "-m",
+            "opserve",
+            "--port",
+            "0",
+            "--store",
+            self.store,
+            *map(str, flags),
+        ]
         self._environment = clean_environment(**environment)
         self.start()
 
@@ -176,3 +186,31 @@ class RedisCluster:
     def stop(self):
         for node in self.nodes:
             node.stop()
+
+
+class Nginx:
+    """Runs the directives of an `http` block, which must listen on `port`. `http` is a client for it."""
+
+    def __init__(self, folder, port, directives):
+        # Debian leaves sbin out of an ordinary user's PATH.
+        program = need_program(shutil.which("nginx") or "/usr/sbin/nginx")
+        self.port, self.url = port, f"http://127.0.0.1:{port}"
+        # The built-in places for these belong to root.
+        folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "scgi", "uwsgi"))
+        (folder / "nginx.conf").write_text(
+            "daemon off; master_process off; pid nginx.pid; events {}\n"
+            f"http {{ access_log off; {folders}\n{directives} }}"
+        )
+        self.process = subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
+        wait_until(self._listens)
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+
+    def _listens(self):
+        assert self.process.poll() is None
+        with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", self.port)):
+            return True
+
+    def stop(self):
+        self.http.close()
+        self.process.kill()
+        self.process.wait()

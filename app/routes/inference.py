@@ -1,34 +1,42 @@
 """/v2: the Open Inference Protocol. A model is an operator on tensors, or SESSION.PIPELINE."""
 
+import inspect
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from importlib.metadata import version
+from importlib.metadata import version as package_version
 from time import perf_counter
-from typing import Any
+from typing import Annotated, Any, cast
 
-import orjson
+from fastapi import Body, Header, Path
 
-from app.calls import Call
-from app.endpoint import Routes, Sample
 from app.errors import NotFound
-from app.plan import check_output, plan_call
-from app.request import HEADER_LENGTH, JSON, Reply, Request
-from app.routes import operations
-from app.routes.common import leave_event_loop, read_inputs, run_call
+from app.http.bodies import HEADER_LENGTH
+from app.http.exchange import Exchange, Reply
+from app.http.openapi import sample
+from app.http.route import Endpoint, Routes
+from app.http.signature import Caller
+from app.routes import health
+from app.routes.common import read_inputs
 from app.routes.pipelines import blob_keys, known_types
-from app.store import spaces
+from app.serving.calls import Call
+from app.serving.capacity import Job, Lane
+from app.store import sessions
 from app.store.layout import PIPELINES
 from app.store.view import Access
+from ops.declare.operator import Operator
+from ops.declare.registry import Registry
 from ops.errors import Invalid, TooLarge, quote, suggest
-from ops.operator import Operator
-from ops.registry import OPERATORS
-from ops.values import Spec
-from schemas.documents import check_name, read_arguments
-from schemas.inference import (
+from ops.pipeline.plan import plan_call
+from ops.values.spec import Spec
+from schemas.codecs.inference.codec import Inference, read_inference, write_inference
+from schemas.codecs.table import JSON, MSGPACK
+from schemas.documents.elements import ShownAs
+from schemas.documents.inference import (
     DATATYPES,
     ONLY_VERSION,
-    Inference,
+    InferenceRequest,
+    InferenceResponse,
     ModelConfig,
     ModelEntry,
     ModelMetadata,
@@ -36,55 +44,87 @@ from schemas.inference import (
     ServerMetadata,
     TensorConfig,
     TensorMetadata,
-    read_inference,
-    write_inference,
 )
+from schemas.documents.names import check_name
 from schemas.reading import Unreadable
 
-Signature = tuple[list[TensorMetadata], list[TensorMetadata]]
+# A model's inputs and outputs.
+Tensors = tuple[list[TensorMetadata], list[TensorMetadata]]
 
-routes = Routes("Open Inference", query=None, path_examples={"model": "Less", "version": ONLY_VERSION})
-_MODELS = {
-    name: operator
-    for name, operator in OPERATORS.items()
-    if all("tensor" in declared.kinds for declared in operator.inputs.values())
-    and all(output.kind == "tensor" for output in operator.outputs.values())
-}
+routes = Routes("Open Inference", writes=(JSON,))
 _UNKNOWN_TYPE = Spec("int64", (None,))
+_LESS = {
+    "inputs": [
+        {"name": "x", "datatype": "FP32", "shape": [2], "data": [1, 3]},
+        {"name": "y", "datatype": "FP32", "shape": [], "data": [2]},
+    ]
+}
+
+ModelName = Annotated[str, Path(examples=["Less"])]
+ModelVersion = Annotated[str, Path(examples=[ONLY_VERSION])]
+RawBody = Annotated[Any, ShownAs(lambda: InferenceRequest), Body(openapi_examples=sample("compare", _LESS))]
+HeaderLength = Annotated[
+    str | None,
+    Header(alias="Inference-Header-Content-Length", description="The length of the JSON, when raw tensors follow it."),
+]
 
 
-def _json(document: Any) -> Reply:
-    return Reply(200, [orjson.dumps(document)], JSON)
+def _is_model(operator: Operator) -> bool:
+    takes_tensors = all("tensor" in declared.kinds for declared in operator.inputs.values())
+    return takes_tensors and all(output.kind == "tensor" for output in operator.outputs.values())
 
 
-def _resolve(request: Request) -> Operator | tuple[str, str]:
-    """Give the operator, or the pipeline's space and name."""
-    model = request.path["model"]
-    if request.path.get("version", ONLY_VERSION) != ONLY_VERSION:
-        raise NotFound(f"Every model has the one version {ONLY_VERSION}; got {quote(request.path['version'])}.")
+def _operator_models(registry: Registry) -> list[str]:
+    return [name for name, operator in registry.items() if _is_model(operator)]
+
+
+def _resolve(exchange: Exchange, model: str) -> Operator | tuple[str, str]:
+    """Give the operator, or the pipeline's session key and name."""
     session, dot, pipeline = model.partition(".")
     if dot:
-        return spaces.space_of(request.tenant, check_name(session, "session")), check_name(pipeline, "pipeline")
-    if model in _MODELS:
-        return _MODELS[model]
-    if model in OPERATORS:
+        return exchange.session_key(check_name(session, "session")), check_name(pipeline, "pipeline")
+    operator = exchange.service.registry.get(model)
+    if operator is None:
+        raise NotFound(f"Unknown model {quote(model)}; {suggest(model, _operator_models(exchange.service.registry))}")
+    if not _is_model(operator):
         raise NotFound(f"{model} works on more than tensors; put it in a stored pipeline, and call SESSION.PIPELINE.")
-    raise NotFound(f"Unknown model {quote(model)}; {suggest(model, _MODELS)}")
+    return operator
 
 
-def _read(request: Request) -> Inference:
-    body, declared = request.content(), request.headers.get(HEADER_LENGTH)
-    if declared is not None and not (declared.isdigit() and len(declared) < 20):
-        raise Unreadable(f"Inference-Header-Content-Length must be a number; got {quote(declared.decode('latin-1'))}.")
-    length, limit = len(body) if declared is None else int(declared), request.service.settings.max_json_bytes
+def _model_route(method: str, ending: str, operation: str, **options: Any) -> Callable[[Endpoint], Endpoint]:
+    """Each route is there twice: for the model, and for its one version. `operation` has a gap for that."""
+
+    def declare(endpoint: Endpoint) -> Endpoint:
+        def at_version(exchange: Exchange, version: str, **arguments: Any) -> Reply | Job[Reply]:
+            if version != ONLY_VERSION:
+                raise NotFound(f"Every model has the one version {ONLY_VERSION}; got {quote(version)}.")
+            return endpoint(exchange, **arguments)
+
+        plain = inspect.signature(endpoint)
+        version = inspect.Parameter("version", inspect.Parameter.KEYWORD_ONLY, annotation=ModelVersion)
+        cast(Any, at_version).__signature__ = plain.replace(parameters=[*plain.parameters.values(), version])
+        at_version.__doc__ = endpoint.__doc__
+        routes.add(method, "/v2/models/{model}" + ending, operation.format(""), **options)(endpoint)
+        routes.add(method, "/v2/models/{model}/versions/{version}" + ending, operation.format("Version"), **options)(
+            at_version
+        )
+        return endpoint
+
+    return declare
+
+
+def _read(exchange: Exchange, body: bytes, declared: str | None) -> Inference:
+    if declared is not None and not (declared.isascii() and declared.isdigit() and len(declared) < 20):
+        raise Unreadable(f"Inference-Header-Content-Length must be a number; got {quote(declared)}.")
+    length, limit = len(body) if declared is None else int(declared), exchange.service.settings.max_json_bytes
     if min(length, len(body)) > limit:
         raise TooLarge(f"A body's JSON is limited to {int(limit)} bytes (--max-json-bytes); got {length}.")
-    return read_inference(body, length, request.service.limits, request.reserve)
+    return read_inference(body, length, exchange.service.limits, exchange.claim.reserve)
 
 
 def _arguments(operator: Operator, parameters: dict[str, Any]) -> Mapping[str, Any]:
     try:
-        return read_arguments(operator, parameters)
+        return operator.read_arguments(parameters)
     except Invalid as refusal:
         # This protocol has its own name for `args`.
         refusal.field = refusal.field and refusal.field.replace("args", "parameters", 1)
@@ -92,40 +132,43 @@ def _arguments(operator: Operator, parameters: dict[str, Any]) -> Mapping[str, A
         raise
 
 
-def infer(request: Request) -> Reply:
+@_model_route("POST", "/infer", "infer{}", reads=(), reply=InferenceResponse)
+def run_model(exchange: Caller, model: ModelName, body: RawBody, json_length: HeaderLength = None) -> Job[Reply]:
     """Run an operator or a stored pipeline.
 
     With the header `Inference-Header-Content-Length`, raw tensors follow the JSON.
     """
-    model = _resolve(request)
-    inference = request.decoded(_read)
-    # From here on it is the reply's encoding that decides how much memory is claimed.
-    request.binary_reply = inference.all_binary
-    if isinstance(model, Operator):
-        request.operation = model.name
-        args = _arguments(model, inference.args)
+    resolved, runner = _resolve(exchange, model), exchange.service.runner
+    inference = _read(exchange, body, json_length)
+    exchange.decoded_at = perf_counter()
+    # Raw tensors take the memory that MessagePack's do.
+    exchange.codec = MSGPACK if inference.all_binary else JSON
+    if isinstance(resolved, Operator):
+        exchange.operation = model
+        args = _arguments(resolved, inference.args)
         for name in inference.outputs:
-            check_output(model, name, args, "outputs")
-        call = Call(plan_call(model, tuple(inference.inputs)), inference.inputs, args, {}, None)
+            resolved.check_output(name, args, "outputs")
+        job = runner.run(plan_call(resolved, tuple(inference.inputs)), Call(inference.inputs, args, {}, None), exchange)
     elif inference.args:
         raise Invalid(f"A pipeline takes no arguments; got {quote(next(iter(inference.args)))}.", "parameters")
     else:
-        call = Call(model[1], inference.inputs, {}, {}, model[0], tensors_wanted=inference.outputs.keys())
-    result = run_call(request, call)
-    request.computed_at = perf_counter()
-    pieces, header_length = write_inference(request.path["model"], inference, result)
+        call = Call(inference.inputs, {}, {}, resolved[0], tensors_wanted=inference.outputs.keys())
+        job = runner.run_stored(resolved[1], call, exchange)
+    result = yield from job
+    exchange.computed_at = perf_counter()
+    pieces, header_length = write_inference(model, inference, result)
     if header_length is None:
-        return Reply(200, pieces, JSON)
+        return Reply(200, pieces, JSON.media_types[0])
     return Reply(200, pieces, b"application/octet-stream", [(HEADER_LENGTH, b"%d" % header_length)])
 
 
-def _operator_signature(request: Request, operator: Operator) -> Signature:
+def _operator_signature(exchange: Exchange, operator: Operator) -> Tensors:
     """An operator takes many dtypes and ranks, and shows those of its first example."""
     example = operator.examples[0]
     binding = plan_call(operator, tuple(example.inputs)).steps[0].binding
     every_output = {output.only_if: True for output in operator.outputs.values() if output.only_if}
-    inputs = binding.settle(read_inputs(request, example.inputs))
-    outputs = binding.infer(inputs, read_arguments(operator, {**example.args, **every_output}))
+    inputs = binding.settle(read_inputs(exchange, example.inputs))
+    outputs = binding.infer(inputs, operator.read_arguments({**example.args, **every_output}))
 
     def at_any_size(names: Iterable[str], specs: Iterable[Spec | None]) -> list[TensorMetadata]:
         return [
@@ -133,14 +176,13 @@ def _operator_signature(request: Request, operator: Operator) -> Signature:
             for name, spec in zip(names, specs, strict=True)
         ]
 
-    return at_any_size((slot.name for slot in binding.slots), inputs), at_any_size(operator.outputs, outputs)
+    return at_any_size((bound.name for bound in binding.inputs), inputs), at_any_size(operator.outputs, outputs)
 
 
-def _pipeline_signature(request: Request, space: str, name: str) -> Signature:
-    store, runner = request.service.store, request.service.runner
-    plan = store.run(space, Access(read=[PIPELINES + name]), lambda view: runner.stored_plan(view, name))
+def _pipeline_signature(exchange: Exchange, session_key: str, name: str) -> Tensors:
+    plan = exchange.service.runner.stored_plan(session_key, name).plan
     try:
-        known = store.run(space, Access(touch=blob_keys(plan)), partial(known_types, plan))
+        known = exchange.service.store.run(session_key, Access(touch=blob_keys(plan)), partial(known_types, plan))
     except Invalid:
         # A blob has changed its type since the pipeline was stored; a call will say how.
         known = {}
@@ -148,10 +190,12 @@ def _pipeline_signature(request: Request, space: str, name: str) -> Signature:
     return inputs, [_describe(output, known.get(output)) for output in plan.outputs]
 
 
-def _signature(request: Request) -> Signature:
-    model = _resolve(request)
-    leave_event_loop(request)
-    return _operator_signature(request, model) if isinstance(model, Operator) else _pipeline_signature(request, *model)
+def _signature(exchange: Exchange, model: str) -> Job[Tensors]:
+    resolved = _resolve(exchange, model)
+    if isinstance(resolved, Operator):
+        return _operator_signature(exchange, resolved)
+    yield Lane.READ
+    return _pipeline_signature(exchange, *resolved)
 
 
 def _describe(name: str, known: object) -> TensorMetadata:
@@ -160,13 +204,16 @@ def _describe(name: str, known: object) -> TensorMetadata:
     return TensorMetadata(name=name, datatype=DATATYPES[spec.dtype], shape=shape)
 
 
-def metadata(request: Request) -> Reply:
+@_model_route("GET", "", "getModel{}", reply=ModelMetadata)
+def metadata(exchange: Caller, model: ModelName) -> Job[Reply]:
     """Describe a model's inputs and outputs.
 
     An operator shows one of the many types that it takes. Where a pipeline declares no type, INT64 stands in.
     """
-    name, (inputs, outputs) = request.path["model"], _signature(request)
-    return _json(ModelMetadata(name=name, versions=[ONLY_VERSION], platform="opserve", inputs=inputs, outputs=outputs))
+    inputs, outputs = yield from _signature(exchange, model)
+    return exchange.reply(
+        ModelMetadata(name=model, versions=[ONLY_VERSION], platform="opserve", inputs=inputs, outputs=outputs)
+    )
 
 
 def _as_config(tensor: TensorMetadata) -> TensorConfig:
@@ -174,61 +221,40 @@ def _as_config(tensor: TensorMetadata) -> TensorConfig:
     return TensorConfig(name=tensor["name"], data_type=data_type, dims=tensor["shape"])
 
 
-def config(request: Request) -> Reply:
+@_model_route("GET", "/config", "getModel{}Config", reply=ModelConfig)
+def config(exchange: Caller, model: ModelName) -> Job[Reply]:
     """Describe a model in the form of Triton's model configuration."""
-    name = request.path["model"]
-    inputs, outputs = (list(map(_as_config, side)) for side in _signature(request))
-    return _json(ModelConfig(name=name, platform="opserve", max_batch_size=0, input=inputs, output=outputs))
+    inputs, outputs = (list(map(_as_config, side)) for side in (yield from _signature(exchange, model)))
+    return exchange.reply(ModelConfig(name=model, platform="opserve", max_batch_size=0, input=inputs, output=outputs))
 
 
-def ready(request: Request) -> Reply:
+@_model_route("GET", "/ready", "getModel{}Ready", reply=ModelReady)
+def ready(exchange: Caller, model: ModelName) -> Job[Reply]:
     """Say that a model is there."""
-    _signature(request)
-    return _json(ModelReady(name=request.path["model"], ready=True))
+    yield from _signature(exchange, model)
+    return exchange.reply(ModelReady(name=model, ready=True))
 
 
-_LESS = {
-    "inputs": [
-        {"name": "x", "datatype": "FP32", "shape": [2], "data": [1, 3]},
-        {"name": "y", "datatype": "FP32", "shape": [], "data": [2]},
-    ]
-}
-_INFER = {
-    "body": "InferenceRequest",
-    "headers": ("Inference-Header-Content-Length",),
-    "replies": {200: "InferenceResponse"},
-    "samples": (Sample("compare", _LESS),),
-}
-for _suffix, _path in (("", "/v2/models/{model}"), ("Version", "/v2/models/{model}/versions/{version}")):
-    routes.add("POST", f"{_path}/infer", f"infer{_suffix}", **_INFER)(infer)
-    routes.add("GET", _path, f"getModel{_suffix}", lane="read", replies={200: "ModelMetadata"})(metadata)
-    routes.add("GET", f"{_path}/config", f"getModel{_suffix}Config", lane="read", replies={200: "ModelConfig"})(config)
-    routes.add("GET", f"{_path}/ready", f"getModel{_suffix}Ready", lane="read", replies={200: "ModelReady"})(ready)
-
-_HEALTH = {"public": True, "replies": {200: {"type": "object", "additionalProperties": {"type": "boolean"}}}}
-routes.add("GET", "/v2/health/live", "getServerLive", **_HEALTH)(operations.live)
-routes.add("GET", "/v2/health/ready", "getServerReady", lane="read", **_HEALTH)(operations.ready)
+routes.add("GET", "/v2/health/live", "getServerLive", reply=dict[str, bool])(health.live)
+routes.add("GET", "/v2/health/ready", "getServerReady", reply=dict[str, bool])(health.ready)
 
 
-@routes.add("GET", "/v2", "getServer", replies={200: "ServerMetadata"})
-def server(request: Request) -> Reply:
+@routes.add("GET", "/v2", "getServer", reply=ServerMetadata)
+def server(exchange: Caller) -> Reply:
     """Describe the server."""
     extensions = ["binary_tensor_data", "model_configuration"]
-    return _json(ServerMetadata(name="opserve", version=version("opserve"), extensions=extensions))
+    return exchange.reply(ServerMetadata(name="opserve", version=package_version("opserve"), extensions=extensions))
 
 
-_ENTRIES = {"type": "array", "items": {"$ref": "#/components/schemas/ModelEntry"}}
-
-
-@routes.add("POST", "/v2/repository/index", "listModels", lane="read", replies={200: _ENTRIES})
-def repository_index(request: Request) -> Reply:
+@routes.add("POST", "/v2/repository/index", "listModels", reply=list[ModelEntry])
+def repository_index(exchange: Caller) -> Job[Reply]:
     """List the operators on tensors, and the tenant's stored pipelines."""
-    leave_event_loop(request)
-    backend, prefix = request.service.store.backend, spaces.space_of(request.tenant, "")
+    yield Lane.READ
+    backend, prefix = exchange.service.store.backend, exchange.session_key("")
     pipelines = [
-        f"{space.removeprefix(prefix)}.{key.removeprefix(PIPELINES)}"
-        for space, _ in spaces.list_sessions(backend, prefix)
-        for key, _ in spaces.list_heads(backend, space, PIPELINES)
+        f"{session_key.removeprefix(prefix)}.{key.removeprefix(PIPELINES)}"
+        for session_key, _ in sessions.list_sessions(backend, prefix)
+        for key, _ in sessions.list_heads(backend, session_key, PIPELINES)
     ]
-    names = (*_MODELS, *pipelines)
-    return _json([ModelEntry(name=name, version=ONLY_VERSION, state="READY", reason="") for name in names])
+    names = (*_operator_models(exchange.service.registry), *pipelines)
+    return exchange.reply([ModelEntry(name=name, version=ONLY_VERSION, state="READY", reason="") for name in names])

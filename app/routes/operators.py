@@ -2,94 +2,92 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
-from app.calls import Call, pinned_head, require_space
-from app.endpoint import Routes, Sample
-from app.errors import NotFound
-from app.plan import Plan, check_output, plan_call
-from app.request import Reply, Request
-from app.routes.common import read_inputs, run_call
+from fastapi import Body, Path
+
+from app.errors import unknown_operator
+from app.http.exchange import Reply
+from app.http.openapi import sample
+from app.http.route import Route, Routes
+from app.http.signature import GIVES_DATA, Caller, CheckedAs
+from app.routes.common import look, read_inputs
+from app.routes.parameters import SessionQuery
+from app.serving.calls import Call, pinned_head, require_session_key
+from app.serving.capacity import Job
 from app.store.layout import BLOBS
 from app.store.view import Access, View
-from ops.declaration import Example
-from ops.errors import quote, suggest
-from ops.operator import Operator
-from ops.registry import OPERATORS
-from schemas import documents
-from schemas.catalogue import describe_dtypes, describe_operator, prerequisite
-from schemas.documents import Reader, member, read_arguments
-from schemas.values import BlobRef, read_operand_or_spec, write_spec
+from ops.declare.operator import Operator
+from ops.declare.registry import Registry
+from ops.errors import member
+from ops.pipeline.plan import Plan, plan_call
+from ops.values.operands import BlobRef
+from schemas.documents import replies, requests
+from schemas.documents.catalogue import describe_dtypes, describe_operator, prerequisite
+from schemas.documents.elements import ShownAs
+from schemas.documents.operators import call_model, describe_argument, reply_model
+from schemas.forms.values import read_operand_or_spec, write_spec
+from schemas.reading import Limits
 
 routes = Routes("Catalogue")
-_read_call = Reader(documents.Call)
+_NOTHING = requests.Call()
+_SHAPES = sample("a batch of any size", {"inputs": {"x": {"dtype": "float32", "shape": [None, 3]}, "y": 0.5}})
+
+OperatorName = Annotated[str, Path(examples=["Less"])]
 
 
-def unknown_operator(name: str) -> NotFound:
-    return NotFound(f"Unknown operator {quote(name)}; {suggest(name, OPERATORS)}", code="unknown_operator")
+def _named(name: str, registry: Registry) -> Operator:
+    if name not in registry:
+        raise unknown_operator(name, registry)
+    return registry[name]
 
 
-def _named_operator(request: Request) -> Operator:
-    if request.path["op"] not in OPERATORS:
-        raise unknown_operator(request.path["op"])
-    return OPERATORS[request.path["op"]]
-
-
-@routes.add("GET", "/v1/dtypes", "listDtypes", replies={200: "DTypeList"})
-def list_dtypes(request: Request) -> Reply:
+@routes.add("GET", "/v1/dtypes", "listDtypes", reply=replies.DTypeList)
+def list_dtypes(exchange: Caller) -> Reply:
     """List the dtypes, with Caffe2's names and numbers."""
-    return request.reply({"dtypes": describe_dtypes()})
+    return exchange.reply({"dtypes": describe_dtypes()})
 
 
-@routes.add("GET", "/v1/ops", "listOperators", replies={200: "OperatorList"})
-def list_operators(request: Request) -> Reply:
+@routes.add("GET", "/v1/ops", "listOperators", reply=replies.OperatorList)
+def list_operators(exchange: Caller) -> Reply:
     """List the operators, with their inputs, arguments, outputs and examples."""
-    return request.reply({"ops": [describe_operator(operator) for operator in OPERATORS.values()]})
+    return exchange.reply({"ops": [describe_operator(operator) for operator in exchange.service.registry.values()]})
 
 
-@routes.add("GET", "/v1/ops/{op}", "getOperator", replies={200: "OperatorInfo"}, path_examples={"op": "MergeIdLists"})
-def get_operator(request: Request) -> Reply:
+@routes.add("GET", "/v1/ops/{op}", "getOperator", reply=replies.OperatorInfo)
+def get_operator(exchange: Caller, op: OperatorName) -> Reply:
     """Describe one operator."""
-    return request.reply(describe_operator(_named_operator(request)))
+    return exchange.reply(describe_operator(_named(op, exchange.service.registry)))
 
 
-def _read_body(operator: Operator, request: Request) -> tuple[Plan, dict[str, Any], Mapping[str, Any], dict[str, str]]:
-    """The plan, the inputs as written, the arguments, and what to save."""
-    body = _read_call(request.document(if_empty={}))
-    written, save = body.get("inputs", {}), body.get("save", {})
-    request.service.limits.check_inputs(len(written))
-    plan, args = plan_call(operator, tuple(written)), read_arguments(operator, body.get("args", {}))
-    for output in save:
-        check_output(operator, output, args, member("save", output))
-    return plan, written, args, save
+def _prepare(
+    operator: Operator, body: requests.Call | requests.ShapeCall, limits: Limits
+) -> tuple[Plan, Mapping[str, Any]]:
+    names = tuple(body.get("inputs", ()))
+    limits.check_inputs(len(names))
+    plan, args = plan_call(operator, names), operator.read_arguments(body.get("args", {}))
+    for output in body.get("save", ()):
+        operator.check_output(output, args, member("save", output))
+    return plan, args
 
 
-def run_operator(operator: Operator, request: Request) -> Reply:
-    plan, written, args, save = _read_body(operator, request)
-    call = Call(plan, read_inputs(request, written), args, save, request.queried_space())
-    return request.reply(run_call(request, call))
-
-
-@routes.add(
-    "POST",
-    "/v1/ops/{op}/shape",
-    "inferShapes",
-    query=("session",),
-    body="ShapeCall",
-    replies={200: "ShapeResult"},
-    path_examples={"op": "Less"},
-    samples=(Sample("a batch of any size", {"inputs": {"x": {"dtype": "float32", "shape": [None, 3]}, "y": 0.5}}),),
-)
-def infer_shapes(request: Request) -> Reply:
+@routes.add("POST", "/v1/ops/{op}/shape", "inferShapes", reply=replies.ShapeResult)
+def infer_shapes(
+    exchange: Caller,
+    op: OperatorName,
+    body: Annotated[requests.ShapeCall, Body(openapi_examples=_SHAPES)] = _NOTHING,
+    session: SessionQuery = None,
+) -> Job[Reply]:
     """Give each output's dtype and shape, without running the operator.
 
     The body is that of a call, with a dtype and shape in place of each input's data. A size that
     depends on data is null.
     """
-    operator, limits = _named_operator(request), request.service.limits
-    plan, written, args, _ = _read_body(operator, request)
+    operator, limits = _named(op, exchange.service.registry), exchange.service.limits
+    plan, args = _prepare(operator, body, limits)
     inputs: dict[str, Any] = {
-        name: read_operand_or_spec(value, f"inputs.{name}", limits.values) for name, value in written.items()
+        name: read_operand_or_spec(value, f"inputs.{name}", limits.values)
+        for name, value in body.get("inputs", {}).items()
     }
     references = {name: operand for name, operand in inputs.items() if isinstance(operand, BlobRef)}
     if references:
@@ -97,31 +95,61 @@ def infer_shapes(request: Request) -> Reply:
         def stored_specs(view: View) -> dict[str, Any]:
             return {name: pinned_head(view, reference).spec for name, reference in references.items()}
 
-        space = require_space(request.queried_space(), next(iter(references.values())).field)
         access = Access(touch=[BLOBS + reference.name for reference in references.values()])
-        inputs |= request.service.store.run(space, access, stored_specs, hurried=request.hurried)
+        session = require_session_key(session, next(iter(references.values())).field)
+        inputs |= yield from look(exchange, session, access, stored_specs)
     binding = plan.steps[0].binding
     specs = binding.infer(binding.settle(inputs), args)
-    return request.reply(
+    return exchange.reply(
         {"outputs": {name: write_spec(spec) for name, spec in zip(operator.outputs, specs, strict=True) if spec}}
     )
 
 
-def _sample(example: Example) -> Sample:
-    first = prerequisite(example)
-    return Sample(example.title, example.body, (str(example.after), first.title) if first else None)
+def routes_for(registry: Registry) -> list[Route]:
+    return [_route_for(operator, registry) for operator in registry.values()]
 
 
-for _operator in OPERATORS.values():
-    routes.add(
+def _route_for(operator: Operator, registry: Registry) -> Route:
+    samples: dict[str, Any] = {}
+    for example in operator.examples:
+        if not example.fails:
+            first = prerequisite(example, registry)
+            samples |= sample(example.title, example.body, (str(example.after), first.title) if first else None)
+    described = ShownAs(partial(call_model, operator))
+
+    def run_operator(
+        exchange: Caller,
+        body: Annotated[Any, described, CheckedAs(requests.Call), Body(openapi_examples=samples)] = _NOTHING,
+        session: SessionQuery = None,
+    ) -> Job[Reply]:
+        plan, args = _prepare(operator, body, exchange.service.limits)
+        inputs = read_inputs(exchange, body.get("inputs", {}))
+        call = Call(inputs, args, body.get("save", {}), session and exchange.session_key(session))
+        return exchange.reply((yield from exchange.service.runner.run(plan, call, exchange)))
+
+    return Route(
         "POST",
-        f"/v1/ops/{_operator.name}",
-        _operator.name,
-        tag=_operator.family,
-        doc=_operator.doc,
-        query=("session",),
-        body=f"{_operator.name}Call",
-        body_required=bool(_operator.inputs),
-        replies={200: "CallResult"},
-        samples=tuple(_sample(example) for example in _operator.examples if not example.fails),
-    )(partial(run_operator, _operator))
+        f"/v1/ops/{operator.name}",
+        operator.name,
+        run_operator,
+        tags=[operator.family],
+        doc=operator.doc + _overview(operator),
+        reply=ShownAs(partial(reply_model, operator)),
+        dependencies=GIVES_DATA,
+        openapi_extra={"requestBody": {"required": bool(operator.inputs)}},
+    )
+
+
+def _overview(operator: Operator) -> str:
+    """The names, as Markdown: /docs folds a schema away many clicks deep."""
+    suffix = "_N" if operator.repeats else ""
+    sections = {
+        "Inputs": {name + suffix: declared.doc for name, declared in operator.inputs.items()},
+        "Arguments": {name: describe_argument(parameter) for name, parameter in operator.arguments.items()},
+        "Outputs": {name: output.doc for name, output in operator.outputs.items()},
+    }
+    return "".join(
+        f"\n\n**{title}**\n" + "".join(f"\n- `{name}`: {doc}" for name, doc in entries.items())
+        for title, entries in sections.items()
+        if entries
+    )

@@ -2,28 +2,43 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from fastapi import Body
 
-from app.calls import Call
-from app.endpoint import Routes, Sample
-from app.plan import Key, Plan, infer, plan_pipeline
-from app.request import JSON, Reply, Request
-from app.routes import common
-from app.routes.common import PAGED, etag, read_inputs, run_call, transact
-from app.routes.conditions import CONDITIONAL, is_conditional, require_conditions
-from app.routes.sessions import EXISTING
+from app.http.conditions import Guarded
+from app.http.exchange import Headers, Reply
+from app.http.openapi import sample
+from app.http.route import Routes
+from app.http.signature import GIVES_DATA, Caller, Writer
+from app.routes.common import (
+    SESSION_FIRST,
+    check_write_conditions,
+    delete_stored,
+    etag,
+    heads_after,
+    page,
+    read_inputs,
+    read_stored,
+    transact,
+)
+from app.routes.parameters import DEFAULT_PAGE, Cursor, PageSize, PipelineName, SessionName, SessionQuery
+from app.serving.calls import Call
+from app.serving.capacity import Job, Lane
 from app.store.layout import BLOBS, PIPELINES, Head
 from app.store.transaction import Transaction
 from app.store.view import Access, View
-from schemas import documents
-from schemas.documents import Reader, check_name
-from schemas.plain import to_plain
-from schemas.replies import PipelineInfo
+from ops.pipeline.plan import Key, Plan, infer
+from schemas.codecs.table import JSON
+from schemas.documents import replies, requests
+from schemas.documents.elements import ShownAs
+from schemas.documents.replies import PipelineInfo
+from schemas.forms.pipelines import read_pipeline
+from schemas.forms.plain import to_plain
 
-routes = Routes("Pipelines", lane="read", path_examples={"name": "newest"})
+routes = Routes("Pipelines")
 _ONE_PIPELINE = "/v1/sessions/{session}/pipelines/{name}"
 _NEWEST = {
     "inputs": {"lengths": {"dtype": "int32", "shape": [None]}, "ids": {"dtype": "int64", "shape": [None]}},
@@ -40,12 +55,7 @@ _NEWEST = {
 }
 _INPUTS = {"lengths": [3, 1], "ids": [5, 1, 9, 2]}
 _PUT_FIRST = ("putPipeline", "the newest two ids, padded")
-_STORED = (Sample("the stored pipeline", after=_PUT_FIRST),)
-_read_ad_hoc, _read_call = Reader(documents.AdHocPipelineCall), Reader(documents.PipelineCall)
-
-
-def _name(request: Request) -> str:
-    return check_name(request.path["name"], "pipeline")
+_NOTHING = requests.PipelineCall()
 
 
 def _describe(name: str, head: Head) -> PipelineInfo:
@@ -66,108 +76,96 @@ def blob_keys(plan: Plan) -> list[str]:
     return [BLOBS + reference.name for reference in plan.blobs.values()]
 
 
-@routes.add(
-    "POST",
-    "/v1/pipelines/run",
-    "runPipeline",
-    lane="compute",
-    query=("session",),
-    body="AdHocPipelineCall",
-    replies={200: "CallResult"},
-    samples=(Sample(_PUT_FIRST[1], {"pipeline": _NEWEST, "inputs": _INPUTS}),),
-)
-def run_pipeline(request: Request) -> Reply:
+@routes.add("POST", "/v1/pipelines/run", "runPipeline", reply=replies.CallResult, dependencies=GIVES_DATA)
+def run_pipeline(
+    exchange: Caller,
+    body: Annotated[
+        requests.AdHocPipelineCall,
+        Body(openapi_examples=sample(_PUT_FIRST[1], {"pipeline": _NEWEST, "inputs": _INPUTS})),
+    ],
+    session: SessionQuery = None,
+) -> Job[Reply]:
     """Run several operators as one transaction."""
-    body = _read_ad_hoc(request.document())
-    plan = plan_pipeline(body["pipeline"], "pipeline", request.service.limits)
-    call = Call(plan, read_inputs(request, body.get("inputs", {})), {}, body.get("save", {}), request.queried_space())
-    return request.reply(run_call(request, call))
+    service = exchange.service
+    plan = read_pipeline(body["pipeline"], "pipeline", service.registry, service.limits)
+    inputs = read_inputs(exchange, body.get("inputs", {}))
+    call = Call(inputs, {}, body.get("save", {}), session and exchange.session_key(session))
+    return exchange.reply((yield from service.runner.run(plan, call, exchange)))
 
 
-@routes.add(
-    "PUT",
-    _ONE_PIPELINE,
-    "putPipeline",
-    lane="write",
-    body="Pipeline",
-    headers=CONDITIONAL,
-    replies={200: "PipelineInfo", 201: "PipelineInfo"},
-    samples=(Sample(_PUT_FIRST[1], _NEWEST),),
-)
-def put_pipeline(request: Request) -> Reply:
+@routes.add("PUT", _ONE_PIPELINE, "putPipeline", reply=PipelineInfo, statuses=(200, 201))
+def put_pipeline(
+    exchange: Writer,
+    session: SessionName,
+    name: PipelineName,
+    conditions: Guarded,
+    body: Annotated[Any, ShownAs(lambda: requests.Pipeline), Body(openapi_examples=sample(_PUT_FIRST[1], _NEWEST))],
+) -> Job[Reply]:
     """Check a pipeline and store it. With typed inputs, its steps are type-checked too."""
-    name = _name(request)
-    key, plan = PIPELINES + name, plan_pipeline(request.document(), "", request.service.limits)
+    yield Lane.WRITE
+    key, plan = PIPELINES + name, read_pipeline(body, "", exchange.service.registry, exchange.service.limits)
     # As Python lists, a definition's literals are far larger than their text.
-    request.reserve(32 * len(request.body))
-    definition = np.frombuffer(msgspec.msgpack.encode(to_plain(request.document())), np.uint8)
+    exchange.claim.reserve(32 * exchange.body_size)
+    definition = np.frombuffer(msgspec.msgpack.encode(to_plain(body)), np.uint8)
 
     def put(transaction: Transaction) -> tuple[Head, bool]:
-        common.check_write_conditions(request, transaction, key)
+        check_write_conditions(conditions, transaction, key)
         known_types(plan, transaction)
         transaction.put(key, definition)
         transaction.commit()
         return transaction.heads[key], key in transaction.replaced
 
-    head, replaced = transact(request, Access(touch=[key, *blob_keys(plan)], writes=True), put)
-    return request.reply(_describe(name, head), 200 if replaced else 201, etag(head))
+    head, replaced = yield from transact(exchange, session, Access(touch=[key, *blob_keys(plan)], writes=True), put)
+    return exchange.reply(_describe(name, head), 200 if replaced else 201, etag(head))
 
 
 @routes.add(
-    "GET",
-    "/v1/sessions/{session}/pipelines",
-    "listPipelines",
-    query=PAGED,
-    replies={200: "PipelinePage"},
-    samples=EXISTING,
+    "GET", "/v1/sessions/{session}/pipelines", "listPipelines", reply=replies.PipelinePage, run_first=SESSION_FIRST
 )
-def list_pipelines(request: Request) -> Reply:
+def list_pipelines(
+    exchange: Caller, session: SessionName, limit: PageSize = DEFAULT_PAGE, cursor: Cursor = ""
+) -> Job[Reply]:
     """List a session's pipelines, by name."""
-    return common.page_of_heads(request, "pipelines", PIPELINES, _describe)
+    yield Lane.READ
+    return exchange.reply(
+        page("pipelines", limit, cursor, partial(heads_after, exchange, session, PIPELINES, _describe))
+    )
 
 
-@routes.add(
-    "GET", _ONE_PIPELINE, "getPipeline", headers=CONDITIONAL, replies={200: "Pipeline", 304: None}, samples=_STORED
-)
-def get_pipeline(request: Request) -> Reply:
+@routes.add("GET", _ONE_PIPELINE, "getPipeline", reply=requests.Pipeline, statuses=(200, 304), run_first=_PUT_FIRST)
+def get_pipeline(exchange: Caller, session: SessionName, name: PipelineName, conditions: Guarded) -> Job[Reply]:
     """Read a pipeline's definition."""
 
-    def write(definition: Any, head: Head) -> Reply:
-        if request.reply_type() == JSON:
+    def write(stored: dict[str, Any], headers: Headers) -> Reply:
+        definition = msgspec.msgpack.decode(stored["data"].data)
+        if exchange.codec is JSON:
             for inputs in (step.get("inputs", {}) for step in definition["steps"]):
                 # Spelt as a string, a bare Infinity would read as a name.
                 inputs |= {name: {"data": x} for name, x in inputs.items() if type(x) is float and not math.isfinite(x)}
             definition = to_plain(definition, spell_non_finite=True)
-        return request.reply(definition, headers=etag(head))
+        return exchange.reply(definition, headers=headers)
 
-    common.leave_event_loop(request)
-    return common.read_stored(
-        request, PIPELINES + _name(request), lambda stored: msgspec.msgpack.decode(stored.data), write
-    )
+    yield Lane.READ
+    return (yield from read_stored(exchange, session, PIPELINES + name, conditions, write))
 
 
-@routes.add(
-    "DELETE", _ONE_PIPELINE, "deletePipeline", lane="write", headers=CONDITIONAL, replies={204: None}, samples=_STORED
-)
-def delete_pipeline(request: Request) -> Reply:
+@routes.add("DELETE", _ONE_PIPELINE, "deletePipeline", statuses=(204,), run_first=_PUT_FIRST)
+def delete_pipeline(exchange: Writer, session: SessionName, name: PipelineName, conditions: Guarded) -> Job[Reply]:
     """Delete a pipeline."""
-    return common.delete_stored(request, PIPELINES + _name(request))
+    return delete_stored(exchange, session, PIPELINES + name, conditions)
 
 
-@routes.add(
-    "POST",
-    f"{_ONE_PIPELINE}/run",
-    "runStoredPipeline",
-    body="PipelineCall",
-    headers=CONDITIONAL,
-    body_required=False,
-    replies={200: "CallResult"},
-    samples=(Sample("two users", {"inputs": _INPUTS}, _PUT_FIRST),),
-)
-def run_stored_pipeline(request: Request) -> Reply:
+@routes.add("POST", f"{_ONE_PIPELINE}/run", "runStoredPipeline", reply=replies.CallResult, dependencies=GIVES_DATA)
+def run_stored_pipeline(
+    exchange: Caller,
+    session: SessionName,
+    name: PipelineName,
+    conditions: Guarded,
+    body: Annotated[
+        requests.PipelineCall, Body(openapi_examples=sample("two users", {"inputs": _INPUTS}, _PUT_FIRST))
+    ] = _NOTHING,
+) -> Job[Reply]:
     """Run a stored pipeline as one transaction. `If-Match` pins the pipeline's version."""
-    body = _read_call(request.document(if_empty={}))
-    inputs = read_inputs(request, body.get("inputs", {}))
-    guard = partial(require_conditions, request.headers) if is_conditional(request.headers) else None
-    call = Call(_name(request), inputs, {}, body.get("save", {}), request.space(), check_version=guard)
-    return request.reply(run_call(request, call))
+    inputs, guard = read_inputs(exchange, body.get("inputs", {})), conditions.require if conditions else None
+    call = Call(inputs, {}, body.get("save", {}), exchange.session_key(session), check_version=guard)
+    return exchange.reply((yield from exchange.service.runner.run_stored(name, call, exchange)))

@@ -2,25 +2,30 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import Annotated
+from urllib.parse import quote
 
+from fastapi import Body
 from msgspec.structs import replace
 
-from app.endpoint import Routes, Sample
-from app.request import Reply, Request
-from app.routes.common import PAGED, page, transact
-from app.routes.conditions import CONDITIONAL, is_conditional, require_conditions
-from app.store import spaces
+from app.http.conditions import NO_CONDITIONS, Guarded
+from app.http.exchange import Reply
+from app.http.openapi import sample
+from app.http.route import Routes
+from app.http.signature import Caller, Writer
+from app.routes.common import SESSION_FIRST, look, page, transact
+from app.routes.parameters import DEFAULT_PAGE, Cursor, PageSize, SessionName
+from app.serving.capacity import Job, Lane
+from app.store import sessions
 from app.store.layout import SESSION, Session, new_id
 from app.store.transaction import Transaction
 from app.store.view import Access, View, no_such_session
-from schemas import documents
-from schemas.documents import Reader
-from schemas.replies import SessionInfo
+from schemas.documents.replies import SessionInfo, SessionPage
+from schemas.documents.requests import SessionSettings
 
-routes = Routes("Sessions", lane="read")
-EXISTING = (Sample("the demo session", after=("putSession", "kept until deleted")),)
-_read_settings = Reader(documents.SessionSettings)
-_SETTINGS = {"lane": "write", "body": "SessionSettings", "body_required": False}
+routes = Routes("Sessions")
+_ONE_SESSION = "/v1/sessions/{session}"
+_UNCHANGED = SessionSettings()
 
 
 def _describe(name: str, session: Session) -> SessionInfo:
@@ -28,81 +33,70 @@ def _describe(name: str, session: Session) -> SessionInfo:
     return SessionInfo(session=name, created=created, ttl_seconds=session.ttl_seconds)
 
 
-@routes.add(
-    "POST",
-    "/v1/sessions",
-    "createSession",
-    replies={201: "SessionInfo"},
-    samples=(Sample("gone after an idle hour", {"ttl_seconds": 3600}),),
-    **_SETTINGS,
-)
-def create_session(request: Request) -> Reply:
+@routes.add("POST", "/v1/sessions", "createSession", reply=SessionInfo, statuses=(201,))
+def create_session(
+    exchange: Writer,
+    settings: Annotated[
+        SessionSettings, Body(openapi_examples=sample("gone after an idle hour", {"ttl_seconds": 3600}))
+    ] = _UNCHANGED,
+) -> Job[Reply]:
     """Create a session with a generated name."""
-    request.path = {"session": new_id()}
-    return put_session(request)
+    return put_session(exchange, new_id(), NO_CONDITIONS, settings)
 
 
-@routes.add(
-    "PUT",
-    "/v1/sessions/{session}",
-    "putSession",
-    replies={200: "SessionInfo", 201: "SessionInfo"},
-    headers=CONDITIONAL,
-    samples=(Sample("kept until deleted", {"ttl_seconds": None}),),
-    **_SETTINGS,
-)
-def put_session(request: Request) -> Reply:
+@routes.add("PUT", _ONE_SESSION, "putSession", reply=SessionInfo, statuses=(200, 201))
+def put_session(
+    exchange: Writer,
+    session: SessionName,
+    conditions: Guarded,
+    settings: Annotated[
+        SessionSettings, Body(openapi_examples=sample(SESSION_FIRST[1], {"ttl_seconds": None}))
+    ] = _UNCHANGED,
+) -> Job[Reply]:
     """Create a session, or change its TTL.
 
     Without `ttl_seconds`, an existing session keeps the one it has; null removes it.
     """
-    settings, name = _read_settings(request.document(if_empty={})), request.path["session"]
 
     def put(transaction: Transaction) -> tuple[Session, bool]:
-        if is_conditional(request.headers):
-            require_conditions(request.headers, "" if transaction.find_session() else None)
+        if conditions:
+            conditions.require("" if transaction.find_session() else None)
         if transaction.session and not settings:
             return transaction.session, False
-        transaction.edit_session(lambda session: replace(session, **settings))
+        transaction.edit_session(lambda stored: replace(stored, **settings))
         transaction.commit()
         return transaction.require_session(), SESSION not in transaction.replaced
 
-    session, created = transact(request, Access(writes=True), put)
-    location = [(b"location", f"/v1/sessions/{name}".encode())] if created else []
-    return request.reply(_describe(name, session), 201 if created else 200, location)
+    stored, created = yield from transact(exchange, session, Access(writes=True), put)
+    location = quote(f"{exchange.scope.get('root_path', '')}/v1/sessions/{session}").encode()
+    return exchange.reply(_describe(session, stored), *((201, [(b"location", location)]) if created else ()))
 
 
-@routes.add("GET", "/v1/sessions", "listSessions", query=PAGED, replies={200: "SessionPage"})
-def list_sessions(request: Request) -> Reply:
+@routes.add("GET", "/v1/sessions", "listSessions", reply=SessionPage)
+def list_sessions(exchange: Caller, limit: PageSize = DEFAULT_PAGE, cursor: Cursor = "") -> Job[Reply]:
     """List the tenant's sessions, by name."""
-    prefix = spaces.space_of(request.tenant, "")
+    prefix = exchange.session_key("")
 
     def items_after(last: str) -> Iterator[tuple[str, SessionInfo]]:
-        for space, session in spaces.list_sessions(request.service.store.backend, prefix, last):
-            yield space.removeprefix(prefix), _describe(space.removeprefix(prefix), session)
+        for session_key, session in sessions.list_sessions(exchange.service.store.backend, prefix, last):
+            yield session_key.removeprefix(prefix), _describe(session_key.removeprefix(prefix), session)
 
-    return page(request, "sessions", items_after)
+    yield Lane.READ
+    return exchange.reply(page("sessions", limit, cursor, items_after))
 
 
-@routes.add("GET", "/v1/sessions/{session}", "getSession", replies={200: "SessionInfo"}, samples=EXISTING)
-def get_session(request: Request) -> Reply:
+@routes.add("GET", _ONE_SESSION, "getSession", reply=SessionInfo, run_first=SESSION_FIRST)
+def get_session(exchange: Caller, session: SessionName) -> Job[Reply]:
     """Describe a session."""
-    return request.reply(_describe(request.path["session"], transact(request, Access(), View.require_session)))
+    return exchange.reply(_describe(session, (yield from look(exchange, session, Access(), View.require_session))))
 
 
-@routes.add(
-    "DELETE",
-    "/v1/sessions/{session}",
-    "deleteSession",
-    lane="write",
-    headers=CONDITIONAL,
-    replies={204: None},
-    samples=EXISTING,
-)
-def delete_session(request: Request) -> Reply:
+@routes.add("DELETE", _ONE_SESSION, "deleteSession", statuses=(204,), run_first=SESSION_FIRST)
+def delete_session(exchange: Writer, session: SessionName, conditions: Guarded) -> Job[Reply]:
     """Delete a session, with its blobs and pipelines."""
     # The conditions are those of a session that exists; if there is none, nothing is deleted anyway.
-    require_conditions(request.headers, "")
-    if not request.service.store.delete_session(request.space()):
-        raise no_such_session(request.space())
+    conditions.require("")
+    yield Lane.WRITE
+    if not exchange.service.store.delete_session(exchange.session_key(session)):
+        raise no_such_session(exchange.session_key(session))
     return Reply(204)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from app.store import records
-from app.store.backend import Backend
+from app.store.backends.backend import Backend
 from app.store.layout import Head
-from ops.strings import array_bytes
-from ops.values import Value
+from app.store.records import Blob
+from ops.tables.locks import SharedLock
+from ops.values.strings import array_bytes
 
 # An entry's own objects, so that a million empty blobs count for something.
 _ENTRY_BYTES = 2048
@@ -19,47 +20,9 @@ _ENTRY_BYTES = 2048
 _DERIVED_GROWTH = 32
 
 
-class SharedLock:
-    """Many readers or one writer. All pass one gate, so neither kind starves the other."""
-
-    def __init__(self) -> None:
-        self._gate = threading.Lock()
-        self._count_lock = threading.Lock()
-        self._no_readers = threading.Condition(self._count_lock)
-        self._readers = 0
-        self._writer_waits = False
-
-    def acquire_shared(self, *, wait: bool) -> bool:
-        if not self._gate.acquire(wait):
-            return False
-        self.downgrade()
-        return True
-
-    def release_shared(self) -> None:
-        with self._count_lock:
-            self._readers -= 1
-            if self._writer_waits and not self._readers:
-                self._no_readers.notify()
-
-    def acquire_exclusive(self) -> None:
-        self._gate.acquire()
-        with self._count_lock:
-            self._writer_waits = True
-            self._no_readers.wait_for(lambda: not self._readers)
-            self._writer_waits = False
-
-    def release_exclusive(self) -> None:
-        self._gate.release()
-
-    def downgrade(self) -> None:
-        with self._count_lock:
-            self._readers += 1
-        self._gate.release()
-
-
 class Entry:
-    def __init__(self, space: str, blob_id: str) -> None:
-        self.space, self.id = space, blob_id
+    def __init__(self, session_key: str, blob_id: str) -> None:
+        self.session_key, self.id = session_key, blob_id
         self.lock = SharedLock()
         self.value: Any = None
         self.version: str | None = None
@@ -68,7 +31,7 @@ class Entry:
         # What a user of the value has worked out from it, such as a pipeline's plan.
         self.derived: Any = None
 
-    def hold(self, value: Value, head: Head) -> None:
+    def hold(self, value: Blob, head: Head) -> None:
         self.value, self.version, self.number = value, head.version, head.last
 
     def forget(self) -> tuple[Any, str | None, int]:
@@ -81,14 +44,15 @@ class Entry:
         """Needs the exclusive lock. Loads afresh if the log is gone, or history went another way."""
         table, version, number = self.forget()
         if not (
-            head.first <= number < head.last and records.replay(backend, self.space, head, table, number + 1, version)
+            head.first <= number < head.last
+            and records.replay(backend, self.session_key, head, table, number + 1, version)
         ):
             del table
-            table = records.load(backend, self.space, head)
+            table = records.load(backend, self.session_key, head)
         self.hold(table, head)
 
 
-def memory_bytes(value: Value) -> int:
+def memory_bytes(value: Blob) -> int:
     return _ENTRY_BYTES + (array_bytes(value) if isinstance(value, np.ndarray) else value.memory_bytes)
 
 
@@ -99,18 +63,18 @@ class Cache:
         self._entries: OrderedDict[str, Entry] = OrderedDict()
         self._lock = threading.Lock()
 
-    def entry(self, space: str, blob_id: str) -> Entry:
+    def entry(self, session_key: str, blob_id: str) -> Entry:
         """Everyone gets the same entry, so a value is loaded once however many wait for it."""
         with self._lock:
             entry = self._entries.get(blob_id)
             if entry is None:
-                entry = self._entries[blob_id] = Entry(space, blob_id)
+                entry = self._entries[blob_id] = Entry(session_key, blob_id)
             self._entries.move_to_end(blob_id)
             return entry
 
-    def offer(self, space: str, head: Head, value: Value) -> None:
+    def offer(self, session_key: str, head: Head, value: Blob) -> None:
         """Keep a value that was just stored, unless a quicker request is loading it already."""
-        entry = Entry(space, head.id)
+        entry = Entry(session_key, head.id)
         entry.hold(value, head)
         with self._lock:
             self._entries.setdefault(head.id, entry)
@@ -135,9 +99,9 @@ class Cache:
                 if entry := self._entries.pop(blob_id, None):
                     self.bytes -= entry.bytes
 
-    def ids_by_space(self) -> dict[str, set[str]]:
+    def ids_by_session(self) -> dict[str, set[str]]:
         held: dict[str, set[str]] = {}
         with self._lock:
             for entry in self._entries.values():
-                held.setdefault(entry.space, set()).add(entry.id)
+                held.setdefault(entry.session_key, set()).add(entry.id)
         return held

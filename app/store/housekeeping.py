@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from app.store import layout, records, spaces
-from app.store.backend import prefix_range, scan_all
+from app.store import layout, records, sessions
+from app.store.backends.backend import prefix_range, scan_all
 from app.store.layout import DIRECTORY, HEARTBEAT, QUEUE, SESSION, Garbage
 from app.store.store import Store
 from app.store.transaction import Transaction
@@ -48,8 +48,8 @@ class Housekeeper:
         while not self._stopping.is_set():
             until_sweep = max(next_sweep - time.monotonic(), 0)
             wanted = self._gather(min(until_sweep, _QUIET_SECONDS) if freed_space else until_sweep)
-            for space, keys in wanted.items():
-                _attempt(self.tidy, space, keys)
+            for session_key, keys in wanted.items():
+                _attempt(self.tidy, session_key, keys)
             if time.monotonic() >= next_sweep:
                 _attempt(self.sweep)
                 next_sweep = time.monotonic() + self._sweep_seconds
@@ -67,70 +67,72 @@ class Housekeeper:
                 request = self._store.untidy.get_nowait()
         return wanted
 
-    def tidy(self, space: str, keys_to_compact: set[str]) -> None:
+    def tidy(self, session_key: str, keys_to_compact: set[str]) -> None:
         for key in keys_to_compact:
-            _attempt(self._compact, space, key)
-        for key in list(scan_all(self._backend, space, *prefix_range(layout.GARBAGE))):
-            _attempt(self._collect, space, key)
+            _attempt(self._compact, session_key, key)
+        for key in list(scan_all(self._backend, session_key, *prefix_range(layout.GARBAGE))):
+            _attempt(self._collect, session_key, key)
 
-    def _compact(self, space: str, key: str) -> None:
+    def _compact(self, session_key: str, key: str) -> None:
         def rewrite(transaction: Transaction) -> None:
             head = transaction.heads.get(key)
             if head and head.needs_compaction and head.last > head.first:
                 # From the store's own records, so that no reader or writer waits for it.
                 with transaction.reading_records(key):
-                    value = records.load(self._backend, space, head)
+                    value = records.load(self._backend, session_key, head)
                 transaction.compact(key, head, value)
                 transaction.commit()
 
-        self._store.run(space, Access(touch=[key], writes=True, renews=False), rewrite)
+        self._store.run(session_key, Access(touch=[key], writes=True, renews=False), rewrite)
 
-    def _collect(self, space: str, key: str) -> None:
-        (stored,) = self._backend.get(space, [key])
+    def _collect(self, session_key: str, key: str) -> None:
+        (stored,) = self._backend.get(session_key, [key])
         garbage = None if stored is None else layout.decode(stored, Garbage)
         if garbage is None or time.time() < garbage.alive_at + self._silence:
             return
         # Changing the marker first stops a slow uploader from claiming what is half deleted.
         dead = layout.encode(Garbage(garbage.start, garbage.stop))
-        if dead != stored and not self._backend.swap(space, {key: stored}, {key: dead}, durable=False, grows=False):
+        if dead != stored and not self._backend.swap(
+            session_key, {key: stored}, {key: dead}, durable=False, grows=False
+        ):
             return
-        if spaces.delete_range(self._backend, space, (garbage.start, garbage.stop), {key: dead}):
-            self._backend.swap(space, {}, {key: None}, durable=False, grows=False)
+        if sessions.delete_range(self._backend, session_key, (garbage.start, garbage.stop), {key: dead}):
+            self._backend.swap(session_key, {}, {key: None}, durable=False, grows=False)
 
     def sweep(self) -> None:
         """Find what no request pointed at: the leavings of crashes, of time, and of other replicas."""
-        cached = self._store.cache.ids_by_space()
-        for space in scan_all(self._backend, DIRECTORY, *layout.EVERY_KEY):
+        cached = self._store.cache.ids_by_session()
+        for session_key in scan_all(self._backend, DIRECTORY, *layout.EVERY_KEY):
             if self._stopping.is_set():
                 return
-            _attempt(self._sweep_space, space, cached.pop(space, set()))
+            _attempt(self._sweep_session, session_key, cached.pop(session_key, set()))
         for blob_ids in cached.values():
             self._store.cache.drop(blob_ids)
         self._backend.reclaim()
 
-    def _sweep_space(self, space: str, cached_ids: set[str]) -> None:
-        (stored,) = self._backend.get(space, [SESSION])
-        live = spaces.live_session(stored)
-        heads = spaces.all_heads(self._backend, space) if live else {}
+    def _sweep_session(self, session_key: str, cached_ids: set[str]) -> None:
+        (stored,) = self._backend.get(session_key, [SESSION])
+        live = sessions.live_session(stored)
+        heads = sessions.all_heads(self._backend, session_key) if live else {}
         self._store.cache.drop(cached_ids - {head.id for head in heads.values()})
         if live:
-            self.tidy(space, {key for key, head in heads.items() if head.needs_compaction})
+            self.tidy(session_key, {key for key, head in heads.items() if head.needs_compaction})
         elif stored is not None:
-            spaces.remove_session(self._backend, space, stored)
+            sessions.remove_session(self._backend, session_key, stored)
         else:
-            self.tidy(space, set())
-            self._delist(space)
+            self.tidy(session_key, set())
+            self._delist(session_key)
 
-    def _delist(self, space: str) -> None:
-        (listed,) = self._backend.get(DIRECTORY, [space])
+    def _delist(self, session_key: str) -> None:
+        (listed,) = self._backend.get(DIRECTORY, [session_key])
         if listed is None or time.time() < layout.decode(listed, float) + self._silence:
             return
-        if not self._backend.scan(space, *prefix_range(layout.GARBAGE), 1):
-            self._backend.swap(space, {SESSION: None}, {QUEUE: None, HEARTBEAT: None}, durable=False, grows=False)
-            self._backend.swap(DIRECTORY, {space: listed}, {space: None}, durable=False, grows=False)
-            # A writer that stalled after listing the space may have just come back to life.
-            if self._backend.get(space, [SESSION]) != [None]:
-                spaces.enlist(self._backend, space)
+        if not self._backend.scan(session_key, *prefix_range(layout.GARBAGE), 1):
+            self._backend.swap(session_key, {SESSION: None}, {QUEUE: None, HEARTBEAT: None}, durable=False, grows=False)
+            self._backend.swap(DIRECTORY, {session_key: listed}, {session_key: None}, durable=False, grows=False)
+            # A writer that stalled after listing the session may have just come back to life.
+            if self._backend.get(session_key, [SESSION]) != [None]:
+                sessions.enlist(self._backend, session_key)
 
 
 def _attempt(chore: Callable[..., None], *arguments: object) -> None:

@@ -2,8 +2,8 @@
 
 import threading
 
-from app.store import spaces
-from app.store.backend import Backend, best_effort
+from app.store import sessions
+from app.store.backends.backend import Backend, best_effort
 from app.store.layout import SESSION
 
 _TICK_SECONDS = 0.04
@@ -14,7 +14,7 @@ class SessionKeeper:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        # From each request in flight to its session's space.
+        # From each request in flight to its session's key.
         self.in_flight: dict[object, str] = {}
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="session-keeper", daemon=True)
@@ -30,7 +30,7 @@ class SessionKeeper:
         before: dict[object, str] = {}
         while not self._stopping.wait(_TICK_SECONDS):
             now = self.in_flight.copy()
-            for space in {now[request] for request in now.keys() & before.keys()}:
+            for session_key in {now[request] for request in now.keys() & before.keys()}:
                 with best_effort:
-                    spaces.renew(self._backend, space, self._backend.get(space, [SESSION])[0])
+                    sessions.renew(self._backend, session_key, self._backend.get(session_key, [SESSION])[0])
             before = now

@@ -1,7 +1,8 @@
 """The stored format: which keys there are, and what their values hold.
 
-A session is one space. A head, under a blob's name, points to the blob's records: a snapshot,
-then one record for each change since. Records live under the blob's id, so a rename moves no data.
+A session is one namespace, named by its session key: "tenant/session". A head, under a blob's name, points to the
+blob's records: a snapshot, then one record for each change since. Records live under the blob's id, so a rename
+moves no data.
 """
 
 import secrets
@@ -14,12 +15,12 @@ import msgspec
 import xxhash
 
 from app.errors import Damaged
-from app.store.backend import prefix_range
-from ops.values import Kind, Spec
+from app.store.backends.backend import prefix_range
+from ops.values.spec import Kind, Spec
 
 Stored = TypeVar("Stored")
 
-# The space that lists every session, as "tenant/session".
+# The namespace that lists every session key.
 DIRECTORY = ""
 SESSION, QUEUE, HEARTBEAT, USAGE = "session", "queue", "heartbeat", "usage"
 BLOBS, PIPELINES, DATA, GARBAGE = "b/", "p/", "d/", "g/"

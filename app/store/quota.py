@@ -4,28 +4,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from app.errors import Damaged, StoreFull
-from app.store import layout, spaces
-from app.store.backend import Backend
+from app.store import layout, sessions
+from app.store.backends.backend import Backend
 from app.store.layout import USAGE
-from app.store.turns import Turns
+from app.store.leases import WriteLeases
 
 
 class Quota:
     """The stored figure is an upper bound: growth adds to it, and a recount precedes any refusal."""
 
-    def __init__(self, backend: Backend, turns: Turns, limit: int | None) -> None:
-        self._backend, self._turns, self._limit = backend, turns, limit
+    def __init__(self, backend: Backend, leases: WriteLeases, limit: int | None) -> None:
+        self._backend, self._leases, self._limit = backend, leases, limit
         # The figure may date from before a time without any limit, so each process counts once.
         self._counted: set[str] = set()
 
     @contextmanager
-    def admit(self, space: str, growth: int) -> Iterator[None]:
+    def admit(self, session_key: str, growth: int) -> Iterator[None]:
         """Surround a commit. Under a limit, a tenant's growing commits take turns."""
         if self._limit is None or growth <= 0:
             yield
             return
-        tenant = spaces.tenant_prefix(space)
-        with self._turns.take(tenant):
+        tenant = sessions.tenant_prefix(session_key)
+        with self._leases.take(tenant):
             (stored,) = self._backend.get(tenant, [USAGE])
             usage = self._limit
             with suppress(Damaged):
@@ -42,6 +42,6 @@ class Quota:
     def _count(self, tenant: str) -> int:
         return sum(
             head.content_bytes
-            for space, _ in spaces.list_sessions(self._backend, tenant)
-            for head in spaces.all_heads(self._backend, space).values()
+            for session_key, _ in sessions.list_sessions(self._backend, tenant)
+            for head in sessions.all_heads(self._backend, session_key).values()
         )

@@ -9,15 +9,14 @@ import numpy as np
 import xxhash
 
 from app.store import layout
-from app.store.backend import Backend, prefix_range
+from app.store.backends.backend import Backend, prefix_range
 from app.store.layout import Column, Garbage, Head, Record
-from ops.alignment import aligned_bytes
-from ops.dtypes import NAME_OF, NUMPY, Array
 from ops.errors import Invalid
-from ops.keytable import Change
-from ops.strings import in_batches
-from ops.tables import Index, Map
-from ops.values import Value
+from ops.kernels.arrays import Array, aligned_bytes
+from ops.tables.keytable import Change
+from ops.tables.tables import Index, Map
+from ops.values.dtypes import NAME_OF, NUMPY
+from ops.values.strings import in_batches
 
 # Redis answers nobody while it logs a chunk. This is just under a size class of its allocator, which would round
 # 512 KiB and a header up by a quarter.
@@ -29,6 +28,9 @@ _RECORDS_PER_READ = 128
 _ALIGNMENT = 8
 
 
+Blob = Array | Map | Index
+
+
 class Conflict(Exception):
     """Something that the transaction relied on has changed; it must run again."""
 
@@ -36,15 +38,15 @@ class Conflict(Exception):
 class Upload:
     """Writes keys ahead of a commit. They count as garbage until the commit removes their marker."""
 
-    def __init__(self, backend: Backend, space: str, prefix: str) -> None:
-        self._backend, self._space, self._range = backend, space, prefix_range(prefix)
+    def __init__(self, backend: Backend, session_key: str, prefix: str) -> None:
+        self._backend, self._session_key, self._range = backend, session_key, prefix_range(prefix)
         self.marker_key = layout.GARBAGE + layout.new_id()
         self.marker: bytes | None = None
 
     def write(self, key: str, value: bytes) -> None:
         marker = layout.encode(Garbage(*self._range, alive_at=time.time()))
         changes = {self.marker_key: marker, key: value}
-        if not self._backend.swap(self._space, {self.marker_key: self.marker}, changes, durable=False):
+        if not self._backend.swap(self._session_key, {self.marker_key: self.marker}, changes, durable=False):
             raise Conflict
         self.marker = marker
 
@@ -52,10 +54,10 @@ class Upload:
         """Does nothing if a commit has claimed the keys."""
         dead = {self.marker_key: layout.encode(Garbage(*self._range))}
         if self.marker:
-            self._backend.swap(self._space, {self.marker_key: self.marker}, dead, durable=False, grows=False)
+            self._backend.swap(self._session_key, {self.marker_key: self.marker}, dead, durable=False, grows=False)
 
 
-def snapshot_of(value: Value) -> list[Change]:
+def snapshot_of(value: Blob) -> list[Change]:
     if isinstance(value, np.ndarray):
         return [Change("tensor", (value.ravel(),))]
     if isinstance(value, Map):
@@ -80,7 +82,7 @@ def serialise(changes: Sequence[Change]) -> tuple[list[tuple[str, list[Column]]]
 
 def write_record(
     backend: Backend,
-    space: str,
+    session_key: str,
     key: str,
     versions: tuple[str | None, str],
     changes: Sequence[Change],
@@ -91,7 +93,7 @@ def write_record(
     if sum(map(len, parts)) <= _INLINE_BYTES:
         return layout.encode(Record(*versions, outline, inline=b"".join(parts)))
     token = layout.new_id()
-    uploads.append(Upload(backend, space, f"{key}/{token}/"))
+    uploads.append(Upload(backend, session_key, f"{key}/{token}/"))
     checksums: list[int] = []
     for chunk in _chunks(parts):
         uploads[-1].write(f"{key}/{token}/{len(checksums)}", chunk)
@@ -112,19 +114,19 @@ def _chunks(parts: Iterable[memoryview]) -> Iterator[bytes]:
     yield b"".join(pending)
 
 
-def read_records(backend: Backend, space: str, head: Head, start: int) -> Iterator[tuple[str, Record]]:
+def read_records(backend: Backend, session_key: str, head: Head, start: int) -> Iterator[tuple[str, Record]]:
     keys = layout.record_keys(head, start)
     for first in range(0, len(keys), _RECORDS_PER_READ):
         batch = keys[first : first + _RECORDS_PER_READ]
-        for key, stored in zip(batch, backend.get(space, batch), strict=True):
+        for key, stored in zip(batch, backend.get(session_key, batch), strict=True):
             if stored is None:
                 raise layout.damaged("a record is missing")
             yield key, layout.decode(stored, Record)
 
 
-def read_chunks(backend: Backend, space: str, key: str, record: Record) -> Iterator[tuple[str, bytes]]:
+def read_chunks(backend: Backend, session_key: str, key: str, record: Record) -> Iterator[tuple[str, bytes]]:
     for chunk_key, checksum in zip(layout.chunk_keys(key, record), record.chunk_checksums, strict=True):
-        (chunk,) = backend.get(space, [chunk_key])
+        (chunk,) = backend.get(session_key, [chunk_key])
         if type(chunk) is not bytes or xxhash.xxh3_64_intdigest(chunk) != checksum:
             raise layout.damaged("a chunk is missing or fails its checksum")
         yield chunk_key, chunk
@@ -150,13 +152,13 @@ def _column_dtypes(head: Head, action: str) -> list[str | None]:
     return actions[head.kind][action]
 
 
-def _read_changes(backend: Backend, space: str, head: Head, key: str, record: Record) -> Iterator[Change]:
+def _read_changes(backend: Backend, session_key: str, head: Head, key: str, record: Record) -> Iterator[Change]:
     data = np.frombuffer(record.inline, np.uint8)
     if record.upload:
         # No larger than need be, since a tensor keeps it for as long as it is cached.
         size = sum(sum(column.part_sizes) + _ALIGNMENT for _, columns in record.changes for column in columns)
         data, filled = aligned_bytes(min(size, len(record.chunk_checksums) * _LARGEST_CHUNK_BYTES)), 0
-        for _, chunk in read_chunks(backend, space, key, record):
+        for _, chunk in read_chunks(backend, session_key, key, record):
             data[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
             filled += len(chunk)
         data = data[:filled]
@@ -182,28 +184,28 @@ def _read_column(column: Column, data: Array) -> Array:
 
 
 @_distrusting()
-def load(backend: Backend, space: str, head: Head) -> Value:
+def load(backend: Backend, session_key: str, head: Head) -> Blob:
     if head.kind == "tensor":
-        ((key, record),) = read_records(backend, space, head, head.first)
+        ((key, record),) = read_records(backend, session_key, head, head.first)
         if record.version != head.version:
             raise ValueError
-        (change,) = _read_changes(backend, space, head, key, record)
+        (change,) = _read_changes(backend, session_key, head, key, record)
         return change.arrays[0].reshape(head.shape)
     table = Map(head.dtype, head.value_dtype) if head.value_dtype else Index(head.dtype, head.max_elements or 0)
     table.reserve(head.shape[0])
-    if not replay(backend, space, head, table, head.first, None):
+    if not replay(backend, session_key, head, table, head.first, None):
         raise layout.damaged("a blob's records do not follow one another")
     return table
 
 
 @_distrusting()
-def replay(backend: Backend, space: str, head: Head, table: Map | Index, start: int, version: str | None) -> bool:
+def replay(backend: Backend, session_key: str, head: Head, table: Map | Index, start: int, version: str | None) -> bool:
     """Apply records from `start` on. False means that they belong to another history."""
     table.sealed = False
-    for key, record in read_records(backend, space, head, start):
+    for key, record in read_records(backend, session_key, head, start):
         if record.parent != version:
             return False
-        for change in _read_changes(backend, space, head, key, record):
+        for change in _read_changes(backend, session_key, head, key, record):
             table.replay(change)
         version = record.version
     table.seal()

@@ -1,26 +1,25 @@
 """The writing half of a transaction: stage changes, then commit them all or none."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from app.store import layout, records, spaces
-from app.store.backend import best_effort, committing
-from app.store.cache import Entry, memory_bytes
+from app.store import layout, records, sessions
+from app.store.backends.backend import Backend, best_effort, committing
+from app.store.cache import Cache, Entry, memory_bytes
 from app.store.layout import QUEUE, SESSION, Head, Session
-from app.store.records import Conflict, Upload
+from app.store.leases import WriteLease
+from app.store.quota import Quota
+from app.store.records import Blob, Conflict, Upload
 from app.store.view import Access, View
-from ops.alignment import aligned_copy
 from ops.errors import TooLarge
-from ops.keytable import Change
-from ops.strings import array_bytes
-from ops.tables import Index, Map
-from ops.values import Value, content_bytes, spec_of
-
-if TYPE_CHECKING:
-    from app.store.store import Store, Turn
+from ops.kernels.arrays import aligned_copy
+from ops.tables.keytable import Change
+from ops.tables.tables import Index, Map
+from ops.values.operands import content_bytes, spec_of
+from ops.values.strings import array_bytes
 
 # Gives a key's new head from the heads as they are at commit, which compaction may have touched.
 Edit = Callable[[Mapping[str, Head]], Head | None]
@@ -30,26 +29,37 @@ _ENVELOPE_BYTES = 128
 _COMMIT_TRIES = 3
 
 
+class Resources(NamedTuple):
+    """What a store's transactions share."""
+
+    backend: Backend
+    cache: Cache
+    quota: Quota
+    max_blob_bytes: int
+    # Given a session with garbage, and the keys in it that need compaction.
+    request_tidying: Callable[..., None]
+
+
 class Transaction(View):
-    def __init__(self, store: "Store", space: str, access: Access, turn: "Turn") -> None:
-        super().__init__(store.backend, store.cache, space, access)
-        self._store, self._turn = store, turn
+    def __init__(self, store: Resources, session_key: str, access: Access, lease: WriteLease) -> None:
+        super().__init__(store.backend, store.cache, session_key, access)
+        self._store, self._lease = store, lease
         self._journals: dict[str, list[Change]] = {}
         self._edits: dict[str, Edit] = {}
         self._session_edit: Callable[[Session], Session] | None = None
         self._expected: dict[str, bytes | None] = {}
         self._writes: dict[str, bytes | None] = {}
         self._uploads: list[Upload] = []
-        self._new_values: dict[str, Value] = {}
+        self._new_values: dict[str, Blob] = {}
         self._prepared = False
         self.may_have_committed = False
         # The keys that existed when the commit happened, with SESSION for the session itself.
         self.replaced: set[str] = set()
 
-    def open(self, *, hurried: bool) -> None:
-        super().open(hurried=hurried)
+    def open(self) -> None:
+        super().open()
         # Work that locks no value, such as an upload or a compaction, queues only for its commit.
-        if self.access.writes and self._entries and self._stored[QUEUE] is not None and not self._turn.held:
+        if self.access.writes and self._entries and self._stored[QUEUE] is not None and not self._lease.held:
             raise Conflict
         for key in self.access.change:
             if key in self._entries and not isinstance(self.value(key), np.ndarray):
@@ -65,7 +75,7 @@ class Transaction(View):
         while self._uploads:
             with best_effort:
                 self._uploads.pop().abandon()
-            self._store.request_tidying(self.space)
+            self._store.request_tidying(self.session_key)
 
     def _roll_back(self, entry: Entry) -> None:
         table, version, number = entry.forget()
@@ -78,7 +88,7 @@ class Transaction(View):
             entry.value, entry.version, entry.number = table, version, number
             self.cache.weigh(entry)
 
-    def put(self, key: str, value: Value) -> None:
+    def put(self, key: str, value: Any) -> None:
         """Store a value, which the caller must not change afterwards."""
         if not isinstance(value, np.ndarray):
             in_use = [*self._new_values.values(), *(entry.value for entry in self._entries.values())]
@@ -106,10 +116,10 @@ class Transaction(View):
         """Change the session's settings, creating it if need be."""
         self._session_edit = edit
 
-    def compact(self, key: str, head: Head, value: Value) -> None:
+    def compact(self, key: str, head: Head, value: Blob) -> None:
         """Replace the records up to `head` with a snapshot. Later ones may have come meanwhile."""
         last_key = layout.record_key(head.id, head.last, snapshot=False)
-        (self._expected[last_key],) = self.backend.get(self.space, [last_key])
+        (self._expected[last_key],) = self.backend.get(self.session_key, [last_key])
         last = self._expected[last_key]
         if last is None or layout.decode(last, layout.Record).version != head.version:
             raise Conflict
@@ -124,7 +134,7 @@ class Transaction(View):
 
         self._edits[key] = rebase
 
-    def _require_fit(self, value: Value) -> None:
+    def _require_fit(self, value: Blob) -> None:
         size = content_bytes(value)
         if size + _ENVELOPE_BYTES > self._store.max_blob_bytes:
             limit = f"{self._store.max_blob_bytes} bytes (--max-blob-bytes, --max-body-bytes)"
@@ -134,7 +144,7 @@ class Transaction(View):
         if (in_memory := memory_bytes(value)) > self.cache.budget:
             raise TooLarge(f"A blob must fit the cache of {self.cache.budget} bytes (--cache-bytes); got {in_memory}.")
 
-    def _head_of(self, value: Value, blob_id: str, number: int) -> Head:
+    def _head_of(self, value: Blob, blob_id: str, number: int) -> Head:
         spec, size = spec_of(value), content_bytes(value)
         index = value if isinstance(value, Index) else None
         return Head(
@@ -153,10 +163,10 @@ class Transaction(View):
         )
 
     def _stage_record(self, head: Head, parent: str | None, changes: Sequence[Change]) -> str:
-        self._prepare_space()
+        self._prepare_session()
         key = layout.record_key(head.id, head.last, snapshot=parent is None)
         versions = (parent, head.version)
-        self._writes[key] = records.write_record(self.backend, self.space, key, versions, changes, self._uploads)
+        self._writes[key] = records.write_record(self.backend, self.session_key, key, versions, changes, self._uploads)
         return key
 
     def _stage_journal(self, key: str, table: Map | Index, changes: list[Change]) -> None:
@@ -171,11 +181,11 @@ class Transaction(View):
             head, first=heads[key].first, logged_bytes=heads[key].logged_bytes + logged
         )
 
-    def _prepare_space(self) -> None:
+    def _prepare_session(self) -> None:
         if self.session is None and not self._prepared:
-            spaces.enlist(self.backend, self.space)
+            sessions.enlist(self.backend, self.session_key)
             if (leftover := self._stored[SESSION]) is not None:
-                spaces.remove_session(self.backend, self.space, leftover)
+                sessions.remove_session(self.backend, self.session_key, leftover)
                 self._stored = dict.fromkeys(self._stored)
             self._prepared = True
 
@@ -189,11 +199,11 @@ class Transaction(View):
         tries = 0
         while not self._try_commit():
             tries += 1
-            if not self._turn.held and (tries >= _COMMIT_TRIES or self._stored[QUEUE] is not None):
+            if not self._lease.held and (tries >= _COMMIT_TRIES or self._stored[QUEUE] is not None):
                 if self._entries:
-                    # Waiting for the turn with values locked would hold up their readers.
+                    # Waiting for the lease with values locked would hold up their readers.
                     raise Conflict
-                self._turn.take()
+                self._lease.take()
             self._rebase()
 
     def _rebase(self) -> None:
@@ -207,11 +217,11 @@ class Transaction(View):
         expected = self._expected | {upload.marker_key: upload.marker for upload in self._uploads}
         if any((head and head.version) != self._seen[key] for key in self._seen for head in [self.heads.get(key)]):
             raise Conflict
-        if expected and self.backend.get(self.space, list(expected)) != list(expected.values()):
+        if expected and self.backend.get(self.session_key, list(expected)) != list(expected.values()):
             raise Conflict
 
     def _try_commit(self) -> bool:
-        self._prepare_space()
+        self._prepare_session()
         session = self.session or Session.new()
         if self._session_edit:
             session = self._session_edit(session).used_now()
@@ -221,7 +231,7 @@ class Transaction(View):
         before = {head.id: head for key in edited if (head := self.heads.get(key))}
         after = {head.id: head for head in edited.values() if head}
         expect = self._stored | self._expected | {upload.marker_key: upload.marker for upload in self._uploads}
-        if self._turn.held:
+        if self._lease.held:
             del expect[QUEUE]
         else:
             expect[QUEUE] = None
@@ -235,15 +245,15 @@ class Transaction(View):
         growth = sum(head.content_bytes for head in after.values()) - sum(
             head.content_bytes for head in before.values()
         )
-        with self._store.quota.admit(self.space, growth), committing():
+        with self._store.quota.admit(self.session_key, growth), committing():
             self.may_have_committed = True
-            if not self.backend.swap(self.space, expect, changes, grows=bool(self._writes) or not self.session):
+            if not self.backend.swap(self.session_key, expect, changes, grows=bool(self._writes) or not self.session):
                 self.may_have_committed = False
                 return False
         if not self.session:
-            # Again, in case this writer was so slow that housekeeping took the space off the list.
+            # Again, in case this writer was so slow that housekeeping took the session off the list.
             with best_effort:
-                spaces.enlist(self.backend, self.space)
+                sessions.enlist(self.backend, self.session_key)
         self.replaced = {*self.heads, SESSION} if self.session else set()
         self.session = session
         self.heads = {key: head for key, head in (self.heads | edited).items() if head}
@@ -251,7 +261,7 @@ class Transaction(View):
         self._update_cache(dropped)
         if dropped or self._expected or any(head.needs_compaction for head in after.values()):
             self._store.request_tidying(
-                self.space, *(key for key, head in edited.items() if head and head.needs_compaction)
+                self.session_key, *(key for key, head in edited.items() if head and head.needs_compaction)
             )
         return True
 
@@ -267,4 +277,4 @@ class Transaction(View):
         for key, value in self._new_values.items():
             if not isinstance(value, np.ndarray):
                 value.seal()
-            self.cache.offer(self.space, self.heads[key], value)
+            self.cache.offer(self.session_key, self.heads[key], value)

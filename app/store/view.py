@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from app.errors import Damaged, NotFound, WouldBlock
-from app.store import layout, spaces
-from app.store.backend import Backend, best_effort
+from app.errors import Damaged, NotFound
+from app.store import layout, sessions
+from app.store.backends.backend import Backend, best_effort
 from app.store.cache import Cache, Entry
 from app.store.layout import QUEUE, SESSION, Head, Session
 from app.store.records import Conflict
@@ -26,13 +26,13 @@ class Access(NamedTuple):
     renews: bool = True
 
 
-def no_such_session(space: str) -> NotFound:
-    return NotFound(f"There is no session {quote(space.partition('/')[2])}.", code="session_not_found")
+def no_such_session(session_key: str) -> NotFound:
+    return NotFound(f"There is no session {quote(session_key.partition('/')[2])}.", code="session_not_found")
 
 
 class View:
-    def __init__(self, backend: Backend, cache: Cache, space: str, access: Access) -> None:
-        self.backend, self.cache, self.space, self.access = backend, cache, space, access
+    def __init__(self, backend: Backend, cache: Cache, session_key: str, access: Access) -> None:
+        self.backend, self.cache, self.session_key, self.access = backend, cache, session_key, access
         self._keys = list(dict.fromkeys((*access.read, *access.touch)))
         self.session: Session | None = None
         self._entries: dict[str, Entry] = {}
@@ -43,8 +43,8 @@ class View:
 
     def _read_heads(self) -> None:
         keys = [SESSION, *self._keys, QUEUE] if self.access.writes else [SESSION, *self._keys]
-        stored = self._stored = dict(zip(keys, self.backend.get(self.space, keys), strict=True))
-        before, self.session = self.session, spaces.live_session(stored[SESSION])
+        stored = self._stored = dict(zip(keys, self.backend.get(self.session_key, keys), strict=True))
+        before, self.session = self.session, sessions.live_session(stored[SESSION])
         if before and not self.session and (raw := stored[SESSION]) and self.access.renews:
             # A session does not expire under a transaction that is using it.
             now = layout.decode(raw, Session)
@@ -55,19 +55,25 @@ class View:
             if self.session and (raw := stored[key]) is not None
         }
 
-    def open(self, *, hurried: bool) -> None:
-        """With `hurried`, raise WouldBlock rather than wait for a lock, a load or a write."""
+    def open(self) -> None:
         self._read_heads()
-        if self.session and self.session.needs_renewal and self.access.renews:
-            if hurried:
-                raise WouldBlock
+        if self._needs_renewal():
             with best_effort:
-                self._stored[SESSION] = spaces.renew(self.backend, self.space, self._stored[SESSION])
-        if self.access.change or not self._share(wait=not hurried):
-            if hurried:
-                raise WouldBlock
+                self._stored[SESSION] = sessions.renew(self.backend, self.session_key, self._stored[SESSION])
+        if self.access.change or not self._share(wait=True):
             self.close()
             self._lock_and_catch_up()
+
+    def open_at_once(self) -> bool:
+        """False, with nothing held, if a lock, a load or a write would have to be waited for."""
+        self._read_heads()
+        if not self._needs_renewal() and self._share(wait=False):
+            return True
+        self.close()
+        return False
+
+    def _needs_renewal(self) -> bool:
+        return self.session is not None and self.session.needs_renewal and self.access.renews
 
     def _wanted(self) -> list[tuple[str, str]]:
         """In order of id, so that no two transactions wait for each other."""
@@ -75,7 +81,7 @@ class View:
 
     def _share(self, *, wait: bool) -> bool:
         for blob_id, key in self._wanted():
-            entry = self._entries[key] = self.cache.entry(self.space, blob_id)
+            entry = self._entries[key] = self.cache.entry(self.session_key, blob_id)
             if not entry.lock.acquire_shared(wait=wait):
                 return False
             self._releases.append(entry.lock.release_shared)
@@ -87,7 +93,7 @@ class View:
     def _lock_and_catch_up(self) -> None:
         wanted = self._wanted()
         for blob_id, key in wanted:
-            entry = self._entries[key] = self.cache.entry(self.space, blob_id)
+            entry = self._entries[key] = self.cache.entry(self.session_key, blob_id)
             entry.lock.acquire_exclusive()
             self._releases.append(entry.lock.release_exclusive)
         # Now no thread here can move these values past the heads. One that is current needs no new read.
@@ -134,7 +140,7 @@ class View:
 
     def require_session(self) -> Session:
         if self.session is None:
-            raise no_such_session(self.space)
+            raise no_such_session(self.session_key)
         return self.session
 
     def find(self, key: str) -> Head | None:

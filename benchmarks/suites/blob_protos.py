@@ -9,13 +9,15 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.bench import Bench, Contender, check, timed
 from benchmarks.caffe2 import CAFFE2, Caffe2, in_order
-from benchmarks.inprocess import LIMITS, Unmetered
+from benchmarks.inprocess import LIMITS
 from benchmarks.results import OURS, Figure
-from ops.dtypes import IDS, KEYS, NUMPY, Array
-from ops.tables import Index, Map
-from ops.values import Value
-from schemas.caffe2 import read_blob, write_blob
-from schemas.values import write_value
+from ops.kernels.arrays import Array
+from ops.pipeline.run import UNMETERED
+from ops.tables.tables import Index, Map
+from ops.values.dtypes import IDS, KEYS, NUMPY
+from ops.values.operands import Value
+from schemas.codecs.caffe2 import read_blob, write_blob
+from schemas.forms.values import write_value
 
 EXCHANGE = "BlobProtos that each side reads from the other"
 
@@ -25,7 +27,7 @@ def _export(value: Value) -> bytes:
 
 
 def _import(written: bytes) -> Any:
-    return read_blob(written, LIMITS.values, Unmetered().reserve)
+    return read_blob(written, LIMITS.values, UNMETERED.reserve)
 
 
 def cases(bench: Bench, caffe2: Callable[[], Caffe2]) -> Iterator[tuple[str, int, dict[str, Contender]]]:

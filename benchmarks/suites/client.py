@@ -24,7 +24,7 @@ from benchmarks.servers import Opserve, Redis
 from benchmarks.sockets import HOST
 from benchmarks.wire import SESSION
 from benchmarks.worker import Worker
-from ops.dtypes import Array
+from ops.kernels.arrays import Array
 from opserve_client import Blob, Client
 
 TABLE = "Look-up"

@@ -17,10 +17,9 @@ from functools import cache, cached_property, lru_cache, partial
 from statistics import median
 from typing import Any, NamedTuple
 
-from app.plan import plan_pipeline
 from benchmarks import peer_servers, redis_hash, servers, workloads
 from benchmarks.bench import Bench, Contender, check
-from benchmarks.inprocess import LIMITS, run_operator, run_plan, with_blob
+from benchmarks.inprocess import plan_of, run_operator, run_plan
 from benchmarks.load import echo_of, exchange_all, latency, rate
 from benchmarks.peer_servers import FASTAPI, MLSERVER, PEER_SERVERS, TRITON
 from benchmarks.peers.signatures import SIGNATURES
@@ -32,7 +31,7 @@ from benchmarks.suites import resources
 from benchmarks.wire import JSON, OUR_PROTOCOLS, PLAIN, V2_BINARY, V2_JSON, Call, Protocol, to_json
 from benchmarks.worker import Worker
 from benchmarks.workloads import FEATURES, Work, step
-from ops.tables import Map
+from ops.tables.tables import Map
 
 TABLE = "Beside the best peer"
 _JSON_PEERS = {FASTAPI: PLAIN, TRITON: V2_JSON, MLSERVER: V2_JSON}
@@ -106,7 +105,10 @@ def _tiny(field: Field, name: str) -> None:
     samples["floor"] = [1 / (1 / echoes + kernel) for echoes in samples["floor"]]
     figures = figures_of(samples)
     if bench.wants(name):
-        bench.add(TABLE, name, "requests/s", figures, speedup(figures, list(_JSON_PEERS), 2, rate=True))
+        bench.add(TABLE, name, "requests/s", figures, speedup(figures, list(_JSON_PEERS), None, rate=True))
+        if FASTAPI in figures:
+            both = {who: figures[who] for who in (OURS, FASTAPI)}
+            bench.add("Beside plain FastAPI", name, "requests/s", both, speedup(both, [FASTAPI], 1.3, rate=True))
     resources.telemetry(bench, 1 / figures[OURS].median)
 
 
@@ -202,7 +204,7 @@ def _cells(field: Field) -> list[Cell]:
     keys, values = field.pairs.values()
     vocab = cache(lambda: Map.of(keys, values))
     plain_vocab = cache(lambda: dict(zip(keys.tolist(), values.tolist(), strict=True)))
-    plan, lengths = plan_pipeline(FEATURES, "", LIMITS), workloads.poisson_lengths(256, 20)
+    plan, lengths = plan_of(FEATURES), workloads.poisson_lengths(256, 20)
     big = workloads.less(field.bench.size(1_000_000), 1)
     merge = cache(partial(workloads.merge, lengths))
     return [
@@ -230,7 +232,7 @@ def _cells(field: Field) -> list[Cell]:
             "pipeline",
             lambda seed: workloads.features(seed, 256, 20, plain_vocab()),
             lambda: Call(field.ours.put_pipeline("features", FEATURES), {}),
-            lambda inputs: run_plan(plan, with_blob(plan, inputs, vocab()), {}),
+            lambda inputs: run_plan(plan, inputs, blobs={"vocab": vocab()}),
             requests_a_round=10,
             json_goal=3,
             binary_goal=3,

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from app.plan import Plan, plan_pipeline
 from benchmarks import workloads
 from benchmarks.bench import Bench, Contender, check, timed
-from benchmarks.inprocess import LIMITS, run_operator, run_plan, with_blob
+from benchmarks.inprocess import plan_of, run_operator, run_plan
 from benchmarks.results import OURS, Score, figures_of, speedup, times
 from benchmarks.workloads import Work
-from ops.dtypes import Array
-from ops.tables import Map
+from ops.kernels.arrays import Array
+from ops.pipeline.plan import Plan
+from ops.tables.tables import Map
 
 _PATTERNS: dict[str, Callable[[Array], Array]] = {
     "sequential keys": lambda ranks: ranks,
@@ -102,11 +102,12 @@ def _kernels_alone(plan: Plan, values: dict[Any, Any]) -> float:
 def _engine(bench: Bench, name: str) -> None:
     keys, values = workloads.pairs(100).values()
     work = workloads.features(0, 2, 2, dict(zip(keys.tolist(), values.tolist(), strict=True)))
-    plan = plan_pipeline(workloads.FEATURES, "", LIMITS)
-    inputs = with_blob(plan, work.inputs, Map.of(keys, values))
+    plan = plan_of(workloads.FEATURES)
+    blobs = {"vocab": Map.of(keys, values)}
+    inputs: dict[Any, Any] = dict.fromkeys(plan.blobs, blobs["vocab"]) | work.inputs
 
     def whole() -> float:
-        seconds, outputs = run_plan(plan, inputs, {})
+        seconds, outputs = run_plan(plan, work.inputs, blobs=blobs)
         check(outputs, work.expected, name)
         return seconds
 

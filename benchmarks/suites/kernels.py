@@ -16,9 +16,8 @@ from benchmarks.inprocess import run_operator
 from benchmarks.results import OURS, Figure, Score, figures_of, speedup, times
 from benchmarks.suites import blob_protos, kernel_limits
 from benchmarks.workloads import Work
-from ops.alignment import aligned_copy
-from ops.dtypes import Array
-from ops.tables import Index, Map
+from ops.kernels.arrays import Array, aligned_copy
+from ops.tables.tables import Index, Map
 
 TABLE = "Beside Caffe2"
 _COPY = "plain copy"

@@ -10,9 +10,9 @@ from time import perf_counter, sleep
 
 import numpy as np
 
-from app.capacity import Budget
+from app.serving.capacity import Budget
+from app.serving.telemetry import Telemetry
 from app.store.cache import Cache
-from app.telemetry import Telemetry
 from benchmarks import workloads
 from benchmarks.bench import ALL_CORES, Bench, check, pinned, timed
 from benchmarks.peer_servers import PEER_SERVERS
@@ -47,21 +47,22 @@ def start_up(bench: Bench) -> None:
 
 
 def telemetry(bench: Bench, request_seconds: float) -> None:
-    """Telemetry has no switch, so its work is timed alone: notes, flushes at the server's pace, and the log."""
+    """Telemetry has no switch, so its work is timed alone: recording, flushes at the server's pace, and the log."""
     if not bench.wants(TELEMETRY):
         return
     batch, batches = int(_FLUSH_SECONDS / request_seconds) + 1, 20
 
     def turn(_: int) -> float:
         with (bench.scratch / "telemetry.log").open("w") as log, redirect_stderr(log):
-            recorder, budget, blobs = Telemetry("info"), Budget(1), Cache(1)
+            recorder = Telemetry(Budget(1, 1), Cache(1), log_requests=True)
+            recorder.start()
             started = perf_counter()
             for _ in range(batches):
                 for number in range(batch):
                     ended = perf_counter() + number * request_seconds
-                    recorder.notes.append((ended, b"0123456789ab-1f".decode(), "Less", "default", 200, "", 1e-4))
-                recorder.flush(budget, blobs)
-            recorder.close()
+                    recorder.record((ended, recorder.request_id(None), "Less", "default", 200, "", 1e-4))
+                recorder.flush()
+            recorder.stop()
             return (perf_counter() - started) / (batch * batches)
 
     figures = figures_of(bench.alternate({"telemetry": turn}, 9) | {"whole request": [request_seconds]}, 1e6)

@@ -20,19 +20,18 @@ from msgspec.structs import replace
 import opserve_client
 from benchmarks import servers
 from benchmarks.bench import Bench, Contender, check, timed
-from benchmarks.inprocess import run_operator
+from benchmarks.inprocess import OPERATORS, run_operator
 from benchmarks.load import echo_of
 from benchmarks.results import Figure, Row, figures_of, times
 from benchmarks.sockets import send
 from benchmarks.suites.wide_inputs import VARIATIONS, Inputs, Variation
 from benchmarks.wire import MSGPACK, OUR_PROTOCOLS, SESSION, V2_BINARY, Call
 from benchmarks.workloads import step
-from ops.dtypes import Array
+from ops.declare.operator import Operator
 from ops.errors import Refusal
-from ops.operator import Operator
-from ops.registry import OPERATORS
-from ops.tables import Index, Map
-from ops.values import Rows
+from ops.kernels.arrays import Array
+from ops.tables.tables import Index, Map
+from ops.values.operands import Rows
 
 _CLIENT = "client"
 _WAYS = (*OUR_PROTOCOLS, _CLIENT)

@@ -8,9 +8,10 @@ import numpy as np
 
 from benchmarks.wire import document_of
 from benchmarks.workloads import ids_of, split
-from ops.declaration import Input
-from ops.dtypes import KEYS, NAME_OF, Array
-from ops.operator import Operator
+from ops.declare.operator import Operator
+from ops.declare.parts import Input
+from ops.kernels.arrays import Array
+from ops.values.dtypes import KEYS, NAME_OF
 
 _ROW_LENGTH = 20
 _TRAILING_AXIS = 4
@@ -65,13 +66,13 @@ class Inputs:
         self.stored = [
             name
             for name, each in operator.inputs.items()
-            if {"map", "index"} >= set(each.kinds) or (each.sampled and (name in picked or len(operator.inputs) > 1))
+            if {"map", "index"} >= set(each.kinds) or (each.reads_part and (name in picked or len(operator.inputs) > 1))
         ]
         suffixes = [f"_{number}" for number in range(variation.lists)] if operator.repeats else [""]
         full = [name for name, each in operator.inputs.items() if name not in self.stored and each.cuts is None]
         self.count = max(size // max(len(full) * len(suffixes), 1), 1)
-        sampled = any(operator.inputs[name].sampled for name in self.stored)
-        self.table_size = min(size, _LARGEST_TABLE) if sampled else size
+        reads_part = any(operator.inputs[name].reads_part for name in self.stored)
+        self.table_size = min(size, _LARGEST_TABLE) if reads_part else size
         self.rows = max(self.count // _ROW_LENGTH, 1)
         self.values = {
             name + suffix: self._make(name, each) for suffix in suffixes for name, each in operator.inputs.items()

@@ -4,14 +4,16 @@ from typing import Annotated
 
 import numpy as np
 
-from ops.arguments import Choice, DTypeName
-from ops.broadcasting import broadcast
-from ops.casting import convert
-from ops.declaration import Example, Input, typed
-from ops.dtypes import ALL, BOOL, NUMBERS, Array
-from ops.operator import op
-from ops.tables import Index
-from ops.values import Spec, Value, spec_of
+from ops.declare.arguments import Choice, DTypeName
+from ops.declare.operator import Operator, op
+from ops.declare.parts import Example, Input, typed
+from ops.kernels.arrays import Array
+from ops.tables.tables import Index
+from ops.values.broadcasting import broadcast
+from ops.values.casting import convert
+from ops.values.dtypes import ALL, BOOL, NUMBERS
+from ops.values.operands import Value, spec_of
+from ops.values.spec import Spec
 
 _CASTABLE = NUMBERS + BOOL
 
@@ -20,7 +22,7 @@ def _predicate_rule(x: Spec, y: Spec) -> Spec:
     return Spec("bool", broadcast(x.shape, y.shape, "inputs.y"))
 
 
-def _predicate(name: str, ufunc: np.ufunc, dtypes: tuple[str, ...], doc: str, *examples: Example) -> None:
+def _predicate(name: str, ufunc: np.ufunc, dtypes: tuple[str, ...], doc: str, *examples: Example) -> Operator:
     ordered = ufunc in (np.less, np.less_equal, np.greater, np.greater_equal)
     left, right = (Input(f"The {side} side.", dtypes, same="T", ordered=ordered) for side in ("left", "right"))
 
@@ -32,23 +34,25 @@ def _predicate(name: str, ufunc: np.ufunc, dtypes: tuple[str, ...], doc: str, *e
             x, y = ranks.find(x.ravel()).reshape(x.shape), ranks.find(y.ravel()).reshape(y.shape)
         return np.asarray(ufunc(x, y))
 
+    return apply
 
-def _comparison(name: str, ufunc: np.ufunc, relation: str, answer: list[bool], *more: Example) -> None:
+
+def _comparison(name: str, ufunc: np.ufunc, relation: str, answer: list[bool], *more: Example) -> Operator:
     doc = (
         f"Test whether x {relation} y.\n\n"
         f"With NaN the answer is {'true' if ufunc is np.not_equal else 'false'}. "
         "-0 equals 0, false is below true, and strings compare by code point."
     )
     first = Example("against one number", {"x": [1, 2, 3], "y": 2}, {"out": answer})
-    _predicate(name, ufunc, ALL, doc, first, *more)
+    return _predicate(name, ufunc, ALL, doc, first, *more)
 
 
-def _connective(name: str, ufunc: np.ufunc, condition: str, answer: list[bool]) -> None:
+def _connective(name: str, ufunc: np.ufunc, condition: str, answer: list[bool]) -> Operator:
     inputs = {"x": [True, True, False, False], "y": [True, False, True, False]}
-    _predicate(name, ufunc, BOOL, f"Test whether {condition}.", Example("truth table", inputs, {"out": answer}))
+    return _predicate(name, ufunc, BOOL, f"Test whether {condition}.", Example("truth table", inputs, {"out": answer}))
 
 
-_comparison(
+equal = _comparison(
     "Equal",
     np.equal,
     "equals",
@@ -56,8 +60,8 @@ _comparison(
     Example("strings", {"x": ["a", "b"], "y": "b"}, {"out": [False, True]}),
     Example("mixed dtypes", {"x": typed("int32", [1]), "y": typed("int64", [1])}, fails="Cast"),
 )
-_comparison("NotEqual", np.not_equal, "differs from", [True, False, True])
-_comparison(
+not_equal = _comparison("NotEqual", np.not_equal, "differs from", [True, False, True])
+less = _comparison(
     "Less",
     np.less,
     "is below",
@@ -66,12 +70,12 @@ _comparison(
     Example("digits, which may be ids or text", {"x": ["9", "10"], "y": "10"}, fails="declare the dtype"),
     Example("shapes that cannot broadcast", {"x": [1, 2], "y": [1, 2, 3]}, fails="got [2] and [3]"),
 )
-_comparison("LessEqual", np.less_equal, "is at most", [True, True, False])
-_comparison("Greater", np.greater, "is above", [False, False, True])
-_comparison("GreaterEqual", np.greater_equal, "is at least", [False, True, True])
-_connective("And", np.logical_and, "x and y are both true", [True, False, False, False])
-_connective("Or", np.logical_or, "x or y is true", [True, True, True, False])
-_connective("Xor", np.logical_xor, "exactly one of x and y is true", [False, True, True, False])
+less_equal = _comparison("LessEqual", np.less_equal, "is at most", [True, True, False])
+greater = _comparison("Greater", np.greater, "is above", [False, False, True])
+greater_equal = _comparison("GreaterEqual", np.greater_equal, "is at least", [False, True, True])
+both = _connective("And", np.logical_and, "x and y are both true", [True, False, False, False])
+either = _connective("Or", np.logical_or, "x or y is true", [True, True, True, False])
+exactly_one = _connective("Xor", np.logical_xor, "exactly one of x and y is true", [False, True, True, False])
 
 
 @op(
@@ -111,7 +115,7 @@ def where(
         Example("a scalar has one element", {"x": 0}, {"out": [False]}),
     ],
 )
-def is_empty(x: Annotated[Value, Input("Any value.", kinds=("tensor", "map", "index"), sampled=True)]) -> Array:
+def is_empty(x: Annotated[Value, Input("Any value.", kinds=("tensor", "map", "index"), reads_part=True)]) -> Array:
     """Test whether a tensor has no elements, or a map or index no keys."""
     return np.array([spec_of(x).size == 0])
 

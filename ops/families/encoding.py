@@ -9,16 +9,17 @@ from typing import Annotated, Any
 import numpy as np
 import xxhash
 
-from ops.arguments import Argument, Integer
-from ops.declaration import Example, Input, typed
-from ops.dtypes import BOUNDS, IDS, NUMBERS, Array
+from ops.declare.arguments import Argument, Integer
+from ops.declare.operator import op
+from ops.declare.parts import Example, Input, typed
 from ops.errors import Invalid, quote
-from ops.intrinsics import choose, multiply_high
-from ops.jit import Buffer, Ids, IdsOut, IntsOut, kernel
-from ops.operator import op
-from ops.scalars import read_scalar
-from ops.strings import in_batches
-from ops.values import Spec
+from ops.kernels.arrays import Array
+from ops.kernels.intrinsics import choose, multiply_high
+from ops.kernels.jit import Buffer, Ids, IdsOut, IntsOut, kernel
+from ops.values.dtypes import BOUNDS, IDS, NUMBERS
+from ops.values.scalars import read_scalar
+from ops.values.spec import Spec
+from ops.values.strings import in_batches
 
 _BLOCK = 256
 _MAX_BOUNDARIES = 1 << 20
@@ -73,7 +74,7 @@ class Boundaries(Argument):
     ],
 )
 def bucketize(
-    data: Annotated[Array, Input("Any shape.", NUMBERS, widened=True)],
+    data: Annotated[Array, Input("Any shape.", NUMBERS, needs_scratch=True)],
     *,
     boundaries: Annotated[Edges | tuple[()], Boundaries("Numbers that may repeat but not decrease.")] = (),
 ) -> Array:

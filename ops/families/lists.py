@@ -4,14 +4,16 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ops.arguments import Choice, Integer
-from ops.declaration import Example, Input, lengths_of
-from ops.dtypes import BOOL, IDS, INT32_MAX, Array
+from ops.declare.arguments import Choice, Integer
+from ops.declare.operator import op
+from ops.declare.parts import Example, Input, lengths_of
 from ops.errors import Invalid
-from ops.jit import Bytes, Ids, IdsOut, IntsOut, Longs, kernel
-from ops.operator import op
-from ops.segments import join_runs, offsets_of
-from ops.values import Rows, Spec, common_extent
+from ops.kernels.arrays import INT32_MAX, Array
+from ops.kernels.jit import Bytes, Ids, IdsOut, IntsOut, Longs, kernel
+from ops.kernels.segments import join_runs, offsets_of
+from ops.values.dtypes import BOOL, IDS
+from ops.values.operands import Rows
+from ops.values.spec import Spec, common_extent
 
 Lengths = Annotated[Array, lengths_of(doc="How many items each row has.")]
 Items = Annotated[Array, Input("The items of all rows, along the first axis.", min_rank=1)]
@@ -28,7 +30,7 @@ def _fewer_rows(data: Spec) -> Spec:
         Example("three rows", {"rows": {"rows": [[5, 1], [], [9]]}}, {"lengths": [2, 0, 1], "values": [5, 1, 9]})
     ],
 )
-def split_rows(rows: Annotated[Rows, Input("Ragged rows.", kinds=("rows",), sampled=True)]) -> tuple[Any, Any]:
+def split_rows(rows: Annotated[Rows, Input("Ragged rows.", kinds=("rows",), reads_part=True)]) -> tuple[Any, Any]:
     """Turn rows into lengths and values, for the later steps of a pipeline."""
     return rows.lengths, rows.values
 
@@ -175,7 +177,7 @@ def _boolean_mask_rule(data: Spec, mask: Spec) -> Spec:
     examples=[Example("drop unknown ids", {"data": [4, -1, 6], "mask": [True, False, True]}, {"masked_data": [4, 6]})],
 )
 def boolean_mask(
-    data: Items, mask: Annotated[Array, Input("True for each item to keep.", BOOL, rank=1, widened=True)]
+    data: Items, mask: Annotated[Array, Input("True for each item to keep.", BOOL, rank=1, needs_scratch=True)]
 ) -> Array:
     """Keep the items where a mask is true."""
     # Unlike data[mask], this takes no branch per item, so a random mask costs no more.

@@ -4,14 +4,15 @@ from typing import Annotated
 
 import numpy as np
 
-from ops.arguments import Choice, DTypeName, Integer
-from ops.declaration import Example, Input, Output, typed
-from ops.dtypes import IDS, KEYS, Array
+from ops.declare.arguments import Choice, DTypeName, Integer
+from ops.declare.operator import op
+from ops.declare.parts import Example, Input, Output, typed
 from ops.errors import Invalid, quote
-from ops.operator import op
-from ops.scalars import read_integer
-from ops.tables import Map, OnDuplicate
-from ops.values import Spec, common_extent
+from ops.kernels.arrays import Array
+from ops.tables.tables import Map, OnDuplicate
+from ops.values.dtypes import IDS, KEYS
+from ops.values.scalars import read_integer
+from ops.values.spec import Spec, common_extent
 
 _ON_DUPLICATE = ("first", "last", "error")
 _SMALL_MAP = {"key_dtype": "int64", "value_dtype": "int32", "keys": [7, 8], "values": [1, 2]}
@@ -21,7 +22,8 @@ _COUNT = Spec("int64", ())
 Queries = Annotated[Array, Input("Any shape. Integers may have either width.", KEYS, same="K", any_width=True)]
 Values = Annotated[Array, Input("One for each key; the shape is ignored.", IDS, same="V")]
 ChangedMap = Annotated[
-    Map, Input("Changed where it is stored.", kinds=("map",), same="K", values_same="V", sampled=True, changes="always")
+    Map,
+    Input("Changed where it is stored.", kinds=("map",), same="K", values_same="V", reads_part=True, changes="always"),
 ]
 
 
@@ -103,7 +105,7 @@ def _map_lookup_rule(map: Spec, keys: Spec, *, missing: str, default: int) -> tu
     ],
 )
 def map_lookup(
-    map: Annotated[Map, Input("The map to read.", kinds=("map",), same="K", sampled=True)],
+    map: Annotated[Map, Input("The map to read.", kinds=("map",), same="K", reads_part=True)],
     keys: Queries,
     *,
     missing: Annotated[str, Choice("What an absent key gives.", ("default", "error"))] = "default",

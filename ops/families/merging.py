@@ -4,17 +4,18 @@ from typing import Annotated
 
 import numpy as np
 
-from ops.arguments import Choice
-from ops.declaration import Example, Input, lengths_of
-from ops.dtypes import IDS, INT32_MAX, Array
+from ops.declare.arguments import Choice
+from ops.declare.operator import op
+from ops.declare.parts import Example, Input, lengths_of
 from ops.errors import TooLarge
-from ops.jit import Ids, IdsOut, Longs, LongsOut, kernel
-from ops.operator import op
-from ops.rowsets import is_in_row, keep_first_in_rows
-from ops.rowsort import sort_unique_rows
-from ops.segments import offsets_of
-from ops.tables import Index
-from ops.values import Spec, common_extent
+from ops.kernels.arrays import INT32_MAX, Array
+from ops.kernels.jit import Ids, IdsOut, Longs, LongsOut, kernel
+from ops.kernels.rowsets import is_in_row, keep_first_in_rows
+from ops.kernels.rowsort import sort_unique_rows
+from ops.kernels.segments import offsets_of
+from ops.tables.tables import Index
+from ops.values.dtypes import IDS
+from ops.values.spec import Spec, common_extent
 
 _SAME_BATCH = "Every list must have the same number of rows"
 _HISTORIES = {"values_0": {"rows": [[5, 1], [9]]}, "values_1": {"rows": [[5], [2]]}}
@@ -102,9 +103,9 @@ def _is_in_rule(lengths: Spec, values: Spec, other_lengths: Spec, other_values: 
 )
 def lengths_is_in(
     lengths: Annotated[Array, lengths_of("values")],
-    values: Annotated[Array, Input("The values to test.", rank=1, same="T", widened=True)],
+    values: Annotated[Array, Input("The values to test.", rank=1, same="T", needs_scratch=True)],
     other_lengths: Annotated[Array, lengths_of("other_values")],
-    other_values: Annotated[Array, Input("The values to look among.", rank=1, same="T", widened=True)],
+    other_values: Annotated[Array, Input("The values to look among.", rank=1, same="T", needs_scratch=True)],
 ) -> Array:
     """Test whether each value is in the same row of another list.
 

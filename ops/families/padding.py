@@ -5,15 +5,16 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ops.arguments import Argument, Choice, Flag, Integer
-from ops.declaration import Example, Input, Output, lengths_of
-from ops.dtypes import FLOATS, INT32_MAX, NAME_OF, Array
+from ops.declare.arguments import Argument, Choice, Flag, Integer
+from ops.declare.operator import op
+from ops.declare.parts import Example, Input, Output, lengths_of
 from ops.errors import Invalid
-from ops.jit import Buffer, Longs, kernel
-from ops.operator import op
-from ops.scalars import Scalar, read_scalar
-from ops.segments import join_runs, offsets_of
-from ops.values import Spec, common_extent
+from ops.kernels.arrays import INT32_MAX, Array
+from ops.kernels.jit import Buffer, Longs, kernel
+from ops.kernels.segments import join_runs, offsets_of
+from ops.values.dtypes import FLOATS, NAME_OF
+from ops.values.scalars import Scalar, read_scalar
+from ops.values.spec import Spec, common_extent
 
 _WIDTHS = ("uint8", "uint16", "uint32", "uint64")
 Bits = Annotated[Array, Buffer(_WIDTHS)]

@@ -9,14 +9,15 @@ from typing import Annotated
 
 import numpy as np
 
-from ops.casting import convert
-from ops.declaration import Example, Input, lengths_of, typed
-from ops.dtypes import BOOL, FLOATS, IDS, NAME_OF, NUMBERS, Array
+from ops.declare.operator import op
+from ops.declare.parts import Example, Input, lengths_of, typed
 from ops.errors import Invalid
-from ops.operator import op
-from ops.reduction import reduce_rows
-from ops.segments import offsets_of
-from ops.values import Spec, common_extent
+from ops.kernels.arrays import Array
+from ops.kernels.reduction import reduce_rows
+from ops.kernels.segments import offsets_of
+from ops.values.casting import convert
+from ops.values.dtypes import BOOL, FLOATS, IDS, NAME_OF, NUMBERS
+from ops.values.spec import Spec, common_extent
 
 _POOLED = NUMBERS + BOOL
 _OUT = {"out": "Shape [rows, ...]."}
@@ -27,7 +28,9 @@ _ITEMS = Input("The items of all rows, along the first axis.", _POOLED, min_rank
 
 Items = Annotated[Array, _ITEMS]
 Lengths = Annotated[Array, lengths_of("data")]
-Table = Annotated[Array, Input("The embedding table, best as a stored blob.", _POOLED, min_rank=1, sampled=True)]
+Embeddings = Annotated[
+    Array, Input("The embedding table, best as a stored blob.", _POOLED, min_rank=1, reads_part=True)
+]
 Indices = Annotated[Array, Input("The table rows that each list row names.", IDS, rank=1, picks="data")]
 BagLengths = Annotated[Array, lengths_of("indices")]
 
@@ -117,7 +120,7 @@ def lengths_mean(data: Items, lengths: Lengths) -> Array:
     rule=lambda data, lengths: _pooled(data.dtype, data, lengths),
     examples=[Example("with an empty row", _LIST, {"out": [3, 0, 8]})],
 )
-def lengths_max(data: Annotated[Array, replace(_ITEMS, widened=True)], lengths: Lengths) -> Array:
+def lengths_max(data: Annotated[Array, replace(_ITEMS, needs_scratch=True)], lengths: Lengths) -> Array:
     """Take the greatest item of each row. Any NaN makes the result NaN."""
     maxima = reduce_rows(data, None, None, offsets_of(lengths), _sum_dtype(NAME_OF[data.dtype]), maximum=True)
     return maxima.astype(data.dtype, copy=False)
@@ -131,7 +134,7 @@ def lengths_max(data: Annotated[Array, replace(_ITEMS, widened=True)], lengths: 
         Example("an unknown id", {**_BAGS, "indices": [0, -1, 1]}, fails="got -1"),
     ],
 )
-def sparse_lengths_sum(data: Table, indices: Indices, lengths: BagLengths) -> Array:
+def sparse_lengths_sum(data: Embeddings, indices: Indices, lengths: BagLengths) -> Array:
     """Add up the table rows that each list row names."""
     return _sum(data, indices, lengths)
 
@@ -141,7 +144,7 @@ def sparse_lengths_sum(data: Table, indices: Indices, lengths: BagLengths) -> Ar
     rule=lambda data, indices, lengths: _pooled(_mean_dtype(data.dtype), data, lengths),
     examples=[Example("two bags", _BAGS, {"out": [[3.0, 4.0], [3.0, 4.0]]})],
 )
-def sparse_lengths_mean(data: Table, indices: Indices, lengths: BagLengths) -> Array:
+def sparse_lengths_mean(data: Embeddings, indices: Indices, lengths: BagLengths) -> Array:
     """Average the table rows that each list row names."""
     return _mean(data, indices, lengths)
 
@@ -157,7 +160,7 @@ def _weighted_rule(data: Spec, weights: Spec, indices: Spec, lengths: Spec) -> S
     examples=[Example("two bags", {**_BAGS, "weights": [1, 0.5, 2]}, {"out": [[3.5, 5.0], [6.0, 8.0]]})],
 )
 def sparse_lengths_weighted_sum(
-    data: Table,
+    data: Embeddings,
     weights: Annotated[Array, Input("One for each index.", NUMBERS, rank=1)],
     indices: Indices,
     lengths: Annotated[Array, lengths_of("indices", "weights")],

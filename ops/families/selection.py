@@ -4,13 +4,14 @@ from typing import Annotated
 
 import numpy as np
 
-from ops.arguments import Choice
-from ops.declaration import Example, Input
-from ops.dtypes import IDS, KEYS, NAME_OF, Array
-from ops.operator import op
-from ops.segments import check_positions
-from ops.tables import Index
-from ops.values import Spec
+from ops.declare.arguments import Choice
+from ops.declare.operator import op
+from ops.declare.parts import Example, Input
+from ops.kernels.arrays import Array
+from ops.kernels.segments import check_positions
+from ops.tables.tables import Index
+from ops.values.dtypes import IDS, KEYS, NAME_OF
+from ops.values.spec import Spec
 
 
 @op(
@@ -23,7 +24,7 @@ from ops.values import Spec
     ],
 )
 def gather(
-    data: Annotated[Array, Input("The rows to pick from, along the first axis.", min_rank=1, sampled=True)],
+    data: Annotated[Array, Input("The rows to pick from, along the first axis.", min_rank=1, reads_part=True)],
     indices: Annotated[Array, Input("Row numbers, in any shape.", IDS)],
     *,
     negative: Annotated[str, Choice('With "wrap", -1 is the last row.', ("error", "wrap"))] = "error",
@@ -41,7 +42,9 @@ def gather(
     rule=lambda data: (Spec(data.dtype, (None,)), Spec("int32", data.shape)),
     examples=[Example("with repeats", {"data": [9, 4, 9]}, {"unique": [4, 9], "remapping": [1, 0, 1]})],
 )
-def unique(data: Annotated[Array, Input("The values.", rank=1, widened=True, ordered=True)]) -> tuple[Array, Array]:
+def unique(
+    data: Annotated[Array, Input("The values.", rank=1, needs_scratch=True, ordered=True)],
+) -> tuple[Array, Array]:
     """Find the distinct values, and where each value is among them.
 
     All NaNs count as one value, which comes last. Strings sort by code point.

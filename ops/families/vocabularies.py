@@ -5,17 +5,18 @@ from typing import Annotated
 
 import numpy as np
 
-from ops.arguments import DTypeName, Flag, Integer
-from ops.declaration import Example, Input, Output
-from ops.dtypes import IDS, INT32_MAX, KEYS, Array
+from ops.declare.arguments import DTypeName, Flag, Integer
+from ops.declare.operator import op
+from ops.declare.parts import Example, Input, Output
 from ops.errors import Invalid
-from ops.operator import op
-from ops.tables import Index
-from ops.values import Spec
+from ops.kernels.arrays import INT32_MAX, Array
+from ops.tables.tables import Index
+from ops.values.dtypes import IDS, KEYS
+from ops.values.spec import Spec
 
 _FROZEN = {"key_dtype": "string", "keys": ["noir", "jazz"], "frozen": True}
 _STORED = {"blob": "tags"}
-_INDEX = Input("The index to read.", kinds=("index",), same="K", sampled=True)
+_INDEX = Input("The index to read.", kinds=("index",), same="K", reads_part=True)
 _CHANGED = replace(_INDEX, doc="Changed where it is stored.", changes="always")
 
 
@@ -102,7 +103,7 @@ def index_load(
     rule=lambda index: Spec(index.dtype, index.shape),
     examples=[Example("read an index out", {"index": _FROZEN}, {"items": ["noir", "jazz"]})],
 )
-def index_store(index: Annotated[Index, replace(_INDEX, sampled=False)]) -> Array:
+def index_store(index: Annotated[Index, replace(_INDEX, reads_part=False)]) -> Array:
     """List an index's keys in id order."""
     return index.export()[0]
 

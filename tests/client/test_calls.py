@@ -7,7 +7,6 @@ import sys
 import numpy as np
 import pytest
 
-from ops.registry import OPERATORS
 from opserve_client import (
     Blob,
     Forbidden,
@@ -21,6 +20,7 @@ from opserve_client import (
     VersionMismatch,
     _operations,
 )
+from tests.operators import OPERATORS
 from tests.servers import Server
 
 LOOK_UP = {

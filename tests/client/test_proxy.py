@@ -1,53 +1,21 @@
 """Blob names behind a real nginx, which normalises paths when it strips a prefix."""
 
-import subprocess
-from contextlib import suppress
-
-import httpx
 import pytest
 
 from opserve_client import Client, NotFound
-from tests.servers import free_port, need_program, wait_until
+from tests.servers import Nginx, free_port
 
-CONFIGURATION = """
-daemon off;
-master_process off;
-pid nginx.pid;
-events {{}}
-http {{
-    access_log off;
-    client_body_temp_path body;
-    proxy_temp_path proxy;
-    fastcgi_temp_path fastcgi;
-    uwsgi_temp_path uwsgi;
-    scgi_temp_path scgi;
-    server {{
-        listen 127.0.0.1:{port};
-        location /prefix/ {{ proxy_pass {upstream}/; }}
-    }}
-}}
-"""
 NAMES = ["s3://b/v", "s3:/b/v", "a", "a/", "/a", "a/b", "a//b", "a/./b", "a/x/../b", "a.b", ".", "..", "../..", "-"]
 NAMES += ["%", "%2F", "a%2Fb", "a;b", "a\\b", "a?b", "a#b", "a+b", "a b", " a ", "a&name=b", "é/键", "😀" * 256]
 
 
 @pytest.fixture(scope="module")
 def prefixed_url(server, tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("nginx"), free_port()
-    (folder / "nginx.conf").write_text(CONFIGURATION.format(port=port, upstream=server.url))
-    url = f"http://127.0.0.1:{port}/prefix"
-    with subprocess.Popen([need_program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as nginx:
-
-        def answers():
-            assert nginx.poll() is None
-            with suppress(httpx.ConnectError):
-                return httpx.get(f"{url}/health/live", trust_env=False).is_success
-
-        try:
-            wait_until(answers)
-            yield url
-        finally:
-            nginx.terminate()
+    port = free_port()
+    location = f"location /prefix/ {{ proxy_pass {server.url}/; }}"
+    nginx = Nginx(tmp_path_factory.mktemp("nginx"), port, f"server {{ listen 127.0.0.1:{port}; {location} }}")
+    yield f"{nginx.url}/prefix"
+    nginx.stop()
 
 
 def test_a_proxy_cannot_change_a_blob_s_name(connect, prefixed_url, stored):

@@ -1,0 +1,1 @@
+"""A running server: start-up, capacity and telemetry."""

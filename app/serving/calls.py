@@ -1,0 +1,249 @@
+"""A call from start to end: its stored blobs, its steps and what it saves, as one transaction."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, TypeVar, cast
+from weakref import WeakValueDictionary
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from app.errors import Damaged, Forbidden, VersionMismatch
+from app.identity import Identity
+from app.serving.capacity import EVENT_LOOP_BYTES, Claim, Job, Lane, finish
+from app.store.layout import BLOBS, PIPELINES, Head
+from app.store.store import Store
+from app.store.transaction import Transaction
+from app.store.view import Access, View
+from ops.declare.registry import Registry
+from ops.errors import Invalid, member, quote, unknown_name
+from ops.pipeline.plan import Plan
+from ops.pipeline.run import Run
+from ops.tables.keytable import SealedError
+from ops.values.operands import BlobRef, Value
+from schemas.codecs.table import Codec, reply_cost
+from schemas.documents.names import check_blob_name
+from schemas.forms.pipelines import read_pipeline
+from schemas.forms.values import write_value
+from schemas.reading import Limits
+
+Result = TypeVar("Result")
+
+
+class Client(Protocol):
+    """Whoever makes the call."""
+
+    identity: Identity
+    claim: Claim
+    codec: Codec
+    committed: bool
+
+
+class Call(Struct, frozen=True):
+    inputs: Mapping[str, Any]
+    args: Mapping[str, Any]
+    save: Mapping[str, str]
+    session_key: str | None
+    # For a protocol that carries only tensors: the outputs that it asks for, or none for all.
+    tensors_wanted: Collection[str] | None = None
+    # Given a stored pipeline's version, it raises unless that one may run.
+    check_version: Callable[[str], None] | None = None
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    key: str
+    version: str
+    plan: Plan
+
+
+class _Replaced(Exception):
+    """The stored pipeline is no longer the one that the call was prepared for."""
+
+
+def describe_blob(name: str, head: Head) -> dict[str, Any]:
+    described = {
+        "blob": name,
+        "kind": head.kind,
+        "version": head.version,
+        "size": head.spec.size,
+        "bytes": head.content_bytes,
+    }
+    if head.kind == "tensor":
+        return described | {"dtype": head.dtype, "shape": head.shape}
+    if head.kind == "map":
+        return described | {"key_dtype": head.dtype, "value_dtype": head.value_dtype}
+    return described | {"key_dtype": head.dtype, "frozen": head.frozen, "max_elements": head.max_elements}
+
+
+def pinned_head(view: View, reference: BlobRef) -> Head:
+    head = view.head(BLOBS + reference.name, reference.field)
+    if reference.version not in (None, head.version):
+        detail = (
+            f"The blob {quote(reference.name)} is at version {quote(head.version)}; got {quote(reference.version)}."
+        )
+        raise VersionMismatch(detail, f"{reference.field}.version")
+    return head
+
+
+def require_session_key(session_key: str | None, field: str) -> str:
+    if session_key is None:
+        raise Invalid("Stored blobs live in a session; add ?session=NAME to the URL.", field, code="session_required")
+    return session_key
+
+
+def read_store(store: Store, session_key: str, access: Access, work: Callable[[View], Job[Result]]) -> Job[Result]:
+    """On the event loop if nothing has to be waited for. `work` may ask for no lane but that for computing."""
+    view = store.view_at_once(session_key, access)
+    if view is None:
+        yield Lane.READ
+        return store.run(session_key, access, lambda view: finish(work(view)))
+    try:
+        return (yield from work(view))
+    finally:
+        view.close()
+
+
+def export(values: Mapping[str, Value], client: Client, worked: int = 0) -> Job[dict[str, Any]]:
+    """Each value's document. What its encoding will take is claimed now, while the request can still be refused."""
+    for value in values.values():
+        reads, allocates = reply_cost(value, binary=client.codec.binary)
+        client.claim.reserve(allocates)
+        worked += reads
+    if worked > EVENT_LOOP_BYTES:
+        yield Lane.COMPUTE
+    return {name: write_value(value) for name, value in values.items()}
+
+
+class Runner:
+    def __init__(self, store: Store, registry: Registry, limits: Limits) -> None:
+        self._store, self._registry, self._limits = store, registry, limits
+        # Each stored pipeline as last seen, for as long as the cache holds it. It says which blobs to read.
+        self._plans: WeakValueDictionary[tuple[str, str], StoredPlan] = WeakValueDictionary()
+
+    def run(self, plan: Plan, call: Call, client: Client) -> Job[dict[str, Any]]:
+        """Give the reply's document."""
+        references = plan.references(call.inputs)
+        if not (references or call.save):
+            return self._compute(plan, call, client, None)
+        field = next((reference.field for reference in references.values()), "save")
+        return self._transact(plan, call, client, require_session_key(call.session_key, field), None)
+
+    def run_stored(self, name: str, call: Call, client: Client) -> Job[dict[str, Any]]:
+        session_key = require_session_key(call.session_key, "pipeline")
+        stored = self._plans.get((session_key, name))
+        while True:
+            if stored is None:
+                yield Lane.READ
+                stored = self.stored_plan(session_key, name)
+            try:
+                return (yield from self._transact(stored.plan, call, client, session_key, stored))
+            except _Replaced:
+                stored = None
+            except (Forbidden, Damaged):
+                # These come before the pipeline's version has been seen, and may not hold for the present one.
+                yield Lane.READ
+                remembered, stored = stored, self.stored_plan(session_key, name)
+                if stored.version == remembered.version:
+                    raise
+
+    def stored_plan(self, session_key: str, name: str) -> StoredPlan:
+        key = PIPELINES + name
+
+        def read(view: View) -> StoredPlan:
+            def work_out(definition: Any) -> StoredPlan:
+                plan = read_pipeline(msgspec.msgpack.decode(definition.data), "", self._registry, self._limits)
+                return StoredPlan(key, version, plan)
+
+            version = view.head(key).version
+            return cast(StoredPlan, view.derive(key, work_out))
+
+        stored = self._plans[session_key, name] = self._store.run(session_key, Access(read=(key,)), read)
+        return stored
+
+    def _transact(
+        self, plan: Plan, call: Call, client: Client, session_key: str, stored: StoredPlan | None
+    ) -> Job[dict[str, Any]]:
+        def apply(view: View) -> Job[dict[str, Any]]:
+            if stored:
+                if view.head(stored.key).version != stored.version:
+                    raise _Replaced
+                if call.check_version:
+                    call.check_version(stored.version)
+            client.claim.start_attempt()
+            return self._compute(plan, call, client, view)
+
+        def attempt(access: Access) -> Job[dict[str, Any]]:
+            if not access.writes:
+                return (yield from read_store(self._store, session_key, access, apply))
+            client.identity.require_writer()
+            yield Lane.WRITE
+            return self._store.run(session_key, access, lambda transaction: finish(apply(transaction)))
+
+        try:
+            return (yield from attempt(_access(plan, call, stored, expect_changes=False)))
+        except SealedError:
+            # A step that seldom writes has found that it must, which conflicts with the other readers of its table.
+            return (yield from attempt(_access(plan, call, stored, expect_changes=True)))
+
+    def _compute(self, plan: Plan, call: Call, client: Client, view: View | None) -> Job[dict[str, Any]]:
+        if call.save or call.tensors_wanted:
+            _check_outputs(plan, call)
+        resolve = partial(_resolve, view) if view else None
+        run = Run(plan, call.inputs, call.args, self._limits.results, client.claim, resolve)
+        if not run.advance(EVENT_LOOP_BYTES):
+            yield Lane.COMPUTE
+        values = run.outputs()
+        if call.tensors_wanted is not None:
+            values = _tensors(values, call.tensors_wanted)
+        sent = {name: value for name, value in values.items() if name not in call.save} if call.save else values
+        outputs = yield from export(sent, client, run.worked)
+        if view is None:
+            return {"outputs": outputs}
+        if isinstance(view, Transaction) and view.access.writes:
+            for output, name in call.save.items():
+                view.put(BLOBS + name, values[output])
+            view.commit()
+            client.committed = view.may_have_committed
+            saved = {output: describe_blob(name, view.heads[BLOBS + name]) for output, name in call.save.items()}
+            outputs = {name: saved.get(name) or outputs[name] for name in values}
+        versions = {key[2:]: head.version for key, head in view.heads.items() if key.startswith(BLOBS)}
+        return {"outputs": outputs, "versions": versions} if versions else {"outputs": outputs}
+
+
+def _resolve(view: View, reference: BlobRef) -> Value:
+    pinned_head(view, reference)
+    return cast(Value, view.value(BLOBS + reference.name))
+
+
+def _tensors(values: Mapping[str, Value], wanted: Collection[str]) -> dict[str, Value]:
+    chosen = {name: values[name] for name in wanted or values}
+    for name, value in chosen.items():
+        if not isinstance(value, np.ndarray):
+            raise Invalid(f"This protocol carries only tensors; {quote(name)} is not one.", code="wrong_kind")
+    return chosen
+
+
+def _check_outputs(plan: Plan, call: Call) -> None:
+    for name in (*call.save, *(call.tensors_wanted or ())):
+        if name not in plan.outputs:
+            raise unknown_name("output", name, plan.outputs, member("save", name) if call.save else "outputs")
+
+
+def _access(plan: Plan, call: Call, stored: StoredPlan | None, *, expect_changes: bool) -> Access:
+    """With `expect_changes`, lock even what the steps seldom change."""
+    keys = {key: BLOBS + reference.name for key, reference in plan.references(call.inputs).items()}
+    read = tuple(dict.fromkeys((*keys.values(), *([stored.key] if stored else ()))))
+    if not plan.in_place and not call.save:
+        return Access(read)
+    change = {keys[each.key] for each in plan.in_place if (each.always or expect_changes) and each.key in keys}
+    touch: set[str] = set()
+    for output, name in call.save.items():
+        place = member("save", output)
+        if BLOBS + check_blob_name(name, place) in touch:
+            detail = f"Each output needs a blob of its own; got {quote(name)} again."
+            raise Invalid(detail, place, code="duplicate_name")
+        touch.add(BLOBS + name)
+    return Access(read, change, touch, writes=bool(change or touch))

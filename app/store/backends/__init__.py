@@ -1,0 +1,1 @@
+"""The primitives of a store, on SQLite and on Redis."""

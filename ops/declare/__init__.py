@@ -1,0 +1,1 @@
+"""How an operator is declared, and the registry that holds operators."""

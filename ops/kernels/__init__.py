@@ -1,0 +1,1 @@
+"""Compiled loops that families share, and what compiles them."""

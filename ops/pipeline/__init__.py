@@ -1,0 +1,1 @@
+"""Plan and run: the one checked way to any operator."""

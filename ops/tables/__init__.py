@@ -1,0 +1,1 @@
+"""Maps and indices, on one key table."""

@@ -1,0 +1,168 @@
+"""Maps and indices."""
+
+from functools import partial
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from ops.errors import Invalid, quote
+from ops.kernels.arrays import INT32_MAX, Array
+from ops.tables.keytable import KeyTable, all_or_nothing
+from ops.tables.slots import first_sightings
+from ops.values.dtypes import NAME_OF
+from ops.values.spec import Spec
+
+OnDuplicate = Literal["first", "last", "error"]
+
+
+def _repeated(keys: Array, position: int, field: str, rule: str = "Keys must not repeat") -> Invalid:
+    return Invalid(f"{rule}; got {quote(keys[position])} again.", f"{field}[{position}]", code="duplicate_key")
+
+
+class Map(KeyTable):
+    def __init__(self, key_dtype: str, value_dtype: str) -> None:
+        super().__init__(key_dtype, value_dtype)
+        self.value_dtype = value_dtype
+
+    @classmethod
+    def of(cls, keys: Array, values: Array, on_duplicate: OnDuplicate = "error", field: str = "keys") -> Self:
+        built = cls(NAME_OF[keys.dtype], NAME_OF[values.dtype])
+        built.upsert(keys, values, on_duplicate, field)
+        return built
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.key_dtype, (self.size,), "map", self.value_dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The slots follow from a hash that differs between processes, so only the pairs travel."""
+        return Map.of, self.export()
+
+    def __repr__(self) -> str:
+        return f"<Map of {self.size} {self.key_dtype} keys to {self.value_dtype}>"
+
+    def copy(self) -> "Map":
+        keys, values = self.export()
+        return Map.of(keys, values)
+
+    def lookup(self, keys: Array, default: int) -> tuple[Array, Array]:
+        self._require_whole()
+        positions, values = self._slots.find(self._columns[0], keys, self._columns[1], default)
+        return values, positions >= 0
+
+    @all_or_nothing
+    def upsert(self, keys: Array, values: Array, on_duplicate: OnDuplicate = "last", field: str = "keys") -> int:
+        """Set flat keys to values, in order, and count the keys added."""
+        before = self.size
+        if before:
+            positions = self.find(keys)
+            present = positions >= 0
+            if present.any():
+                if on_duplicate == "error":
+                    raise _repeated(keys, int(present.argmax()), field, "Keys must be new to the map")
+                if on_duplicate == "last":
+                    self._record("upsert", keys[present], values[present])
+                    self._overwrite(1, positions[present], values[present])
+                keys, values = keys[~present], values[~present]
+        if len(keys):
+            self._add(keys, values, on_duplicate, field)
+        return self.size - before
+
+    def _add(self, keys: Array, values: Array, on_duplicate: OnDuplicate, field: str) -> None:
+        before = self.size
+        positions = self._append(keys)
+        added = self._columns[1][before : self.size]
+        if len(added) == len(keys):
+            added[:] = values
+        elif on_duplicate == "last":
+            added[positions - before] = values
+        elif on_duplicate == "first":
+            added[:] = values[first_sightings(positions)]
+        else:
+            raise _repeated(keys, int(first_sightings(positions).argmin()), field)
+        self._record_rows("upsert", before)
+
+    @all_or_nothing
+    def erase(self, keys: Array) -> int:
+        positions = self.find(keys)
+        positions = np.sort(positions[positions >= 0])
+        if len(positions):
+            positions = positions[first_sightings(positions)]
+            self._record("erase", self._columns[0][positions])
+            self._remove(positions)
+        return len(positions)
+
+
+class Index(KeyTable):
+    """A vocabulary. A key's id is its position plus one; 0 stands for "unknown"."""
+
+    def __init__(self, key_dtype: str, max_elements: int = INT32_MAX, *, frozen: bool = False) -> None:
+        super().__init__(key_dtype)
+        self.max_elements = max_elements
+        self.frozen = frozen
+
+    @classmethod
+    def of(cls, keys: Array, max_elements: int = INT32_MAX, *, frozen: bool = False, field: str = "keys") -> Self:
+        built = cls(NAME_OF[keys.dtype], max_elements, frozen=frozen)
+        built.load(keys, field)
+        return built
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.key_dtype, (self.size,), "index")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Index.of, frozen=self.frozen), (*self.export(), self.max_elements)
+
+    def __repr__(self) -> str:
+        return f"<{'Frozen index' if self.frozen else 'Index'} of {self.size} {self.key_dtype} keys>"
+
+    def copy(self) -> "Index":
+        return Index.of(self.export()[0], self.max_elements, frozen=self.frozen)
+
+    def ids(self, keys: Array) -> Array:
+        """Give the ids of flat keys, adding new keys unless the index is frozen."""
+        positions = self.find(keys)
+        if not self.frozen and len(absent := np.flatnonzero(positions < 0)):
+            positions[absent] = self.extend(keys[absent])
+        positions += 1
+        return positions
+
+    def keys_of(self, ids: Array) -> tuple[Array, Array]:
+        found = (ids > 0) & (ids <= self.size)
+        return self._keys_at(np.multiply(ids, found, dtype=np.int64) - 1), found
+
+    @all_or_nothing
+    def extend(self, absent_keys: Array) -> Array:
+        return self._extend(absent_keys)
+
+    def _extend(self, absent_keys: Array) -> Array:
+        before = self.size
+        positions = self._append(absent_keys)
+        if self.size >= self.max_elements:
+            detail = f"The index holds at most {self.max_elements - 1} keys (max_elements - 1); got {self.size}."
+            raise Invalid(detail, code="index_full")
+        self._record_rows("extend", before)
+        return positions
+
+    @all_or_nothing
+    def load(self, keys: Array, field: str = "keys") -> None:
+        self._clear()
+        positions = self._extend(keys)
+        if self.size < len(keys):
+            raise _repeated(keys, int(first_sightings(positions).argmin()), field)
+
+    @all_or_nothing
+    def clear(self) -> None:
+        self._clear()
+
+    def _clear(self) -> None:
+        self._record("clear")
+        self._truncate(0)
+
+    @all_or_nothing
+    def freeze(self) -> None:
+        if not self.frozen:
+            self._record("freeze")
+            self._undo.append(lambda: setattr(self, "frozen", False))
+            self.frozen = True

@@ -1,0 +1,33 @@
+"""The library's public names."""
+
+from ops.declare.arguments import Argument, Choice, DTypeName, Flag, Integer
+from ops.declare.operator import Operator, op
+from ops.declare.parts import Example, Input, Output, lengths_of
+from ops.errors import Invalid, Refusal, TooLarge
+from ops.tables.tables import Index, Map
+from ops.values.operands import Rows
+from ops.values.spec import Spec
+from opserve._pipeline import Pipeline, run
+
+__all__ = [
+    "Argument",
+    "Choice",
+    "DTypeName",
+    "Example",
+    "Flag",
+    "Index",
+    "Input",
+    "Integer",
+    "Invalid",
+    "Map",
+    "Operator",
+    "Output",
+    "Pipeline",
+    "Refusal",
+    "Rows",
+    "Spec",
+    "TooLarge",
+    "lengths_of",
+    "op",
+    "run",
+]

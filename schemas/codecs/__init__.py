@@ -1,0 +1,1 @@
+"""One codec for each format, behind one table."""

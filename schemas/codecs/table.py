@@ -1,0 +1,84 @@
+"""Every format of a body or a reply. A route lists the ones that it takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ops.values.operands import Value
+from ops.values.strings import STRING_OVERHEAD, count_characters
+from schemas.codecs import caffe2
+from schemas.codecs.json.codec import read_json, text_bytes, write_json
+from schemas.codecs.msgpack.codec import read_msgpack, write_msgpack
+from schemas.reading import Body, Limits, Reserve
+
+
+class Writing(NamedTuple):
+    """What a format may want to know beside the document."""
+
+    int64_as_string: bool = False
+    blob_name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Codec:
+    # The first is the one that replies have.
+    media_types: tuple[bytes, ...]
+    read: Callable[[Body, Limits, Reserve], Any]
+    write: Callable[[Any, Writing], list[Body]]
+    binary: bool = True
+    # Whether it carries the same documents as JSON.
+    documents: bool = False
+
+
+JSON = Codec(
+    (b"application/json",),
+    read_json,
+    lambda document, how: write_json(document, int64_as_string=how.int64_as_string),
+    binary=False,
+    documents=True,
+)
+MSGPACK = Codec((b"application/msgpack",), read_msgpack, lambda document, _: write_msgpack(document), documents=True)
+BLOB_PROTO = Codec(
+    (b"application/x-protobuf",),
+    lambda body, limits, reserve: caffe2.read_blob(body, limits.values, reserve),
+    lambda document, how: [caffe2.write_blob(how.blob_name, document)],
+)
+
+DOCUMENTS = (JSON, MSGPACK)
+BLOB_FORMATS = (*DOCUMENTS, BLOB_PROTO)
+
+
+@lru_cache(maxsize=256)
+def codec_for(content_type: bytes, codecs: tuple[Codec, ...]) -> Codec | None:
+    media_type = content_type.partition(b";")[0].strip().lower()
+    return next((codec for codec in codecs if media_type in codec.media_types), None)
+
+
+@lru_cache(maxsize=256)
+def negotiate(accept: bytes, codecs: tuple[Codec, ...]) -> Codec | None:
+    """The codec that an Accept header names with the highest weight."""
+    best, best_weight = None, 0.0
+    for entry in accept.split(b","):
+        try:
+            weight = float(entry.replace(b" ", b"").partition(b";q=")[2].partition(b";")[0] or 1)
+        except ValueError:
+            continue
+        if weight > best_weight and (codec := codec_for(entry, codecs)):
+            best, best_weight = codec, weight
+    return best
+
+
+def reply_cost(value: Value, *, binary: bool) -> tuple[int, int]:
+    """The bytes that writing a value out reads, and those that it allocates."""
+    if not isinstance(value, np.ndarray):
+        # A table is copied out, and then written; as JSON, an integer takes about 3 times its bytes.
+        size = value.content_bytes
+        return 2 * size, size * (2 if binary else 7 if value.key_dtype == "string" else 4)
+    if value.dtype.hasobject:
+        characters = count_characters(value)
+        # A character takes up to 6 bytes in JSON, and 4 in UTF-8.
+        return STRING_OVERHEAD * value.size + characters, 6 * characters + 16 * value.size
+    return value.nbytes, 0 if binary else text_bytes(value)

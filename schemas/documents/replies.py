@@ -1,0 +1,154 @@
+"""The documents that the service answers with. They describe replies in OpenAPI, and type their builders."""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import ConfigDict, Field, WithJsonSchema, with_config
+from typing_extensions import TypeAliasType, TypedDict
+
+from ops.values.dtypes import ALL
+from schemas.documents.elements import Column, Count, Double, FlatData
+from schemas.documents.requests import ValueSpec
+
+DType = Annotated[str, WithJsonSchema({"type": "string", "enum": list(ALL)})]
+
+
+# Without an example, /docs makes up a reply that no server would give.
+@with_config(ConfigDict(json_schema_extra={"examples": [{"dtype": "int64", "shape": [2], "data": [5, 9]}]}))
+class TensorResult(TypedDict):
+    """`data` is flat and row-major; in MessagePack, numbers and booleans are one little-endian `bin`."""
+
+    dtype: DType
+    shape: list[Count]
+    data: FlatData
+
+
+class MapResult(TypedDict):
+    key_dtype: DType
+    value_dtype: DType
+    keys: Column
+    values: Column
+
+
+class IndexResult(TypedDict):
+    key_dtype: DType
+    keys: Column
+    frozen: bool
+    max_elements: Count
+
+
+class BlobInfo(TypedDict):
+    """A stored blob. `size` counts elements or keys."""
+
+    blob: str
+    kind: Literal["tensor", "map", "index"]
+    version: str
+    size: Count
+    bytes: Count
+    dtype: NotRequired[DType]
+    shape: NotRequired[list[Count]]
+    key_dtype: NotRequired[DType]
+    value_dtype: NotRequired[DType]
+    frozen: NotRequired[bool]
+    max_elements: NotRequired[Count]
+
+
+StoredValue = TypeAliasType("StoredValue", TensorResult | MapResult | IndexResult)
+Result = TypeAliasType("Result", TensorResult | MapResult | IndexResult | BlobInfo)
+TensorOrBlob = TypeAliasType("TensorOrBlob", TensorResult | BlobInfo)
+MapOrBlob = TypeAliasType("MapOrBlob", MapResult | BlobInfo)
+IndexOrBlob = TypeAliasType("IndexOrBlob", IndexResult | BlobInfo)
+Versions = TypeAliasType(
+    "Versions",
+    Annotated[
+        dict[str, str],
+        Field(
+            description="The version of each stored blob that was used, as of the request's end.",
+            examples=[{"vocab": "dcd7cae87f037d93c5321382"}],
+        ),
+    ],
+)
+
+
+class CallResult(TypedDict):
+    outputs: dict[str, Result]
+    versions: NotRequired[Versions]
+
+
+class ShapeResult(TypedDict):
+    outputs: dict[str, ValueSpec]
+
+
+class SessionInfo(TypedDict):
+    session: str
+    created: str
+    ttl_seconds: Double | None
+
+
+class PipelineInfo(TypedDict):
+    pipeline: str
+    version: str
+    bytes: Count
+
+
+class SessionPage(TypedDict):
+    sessions: list[SessionInfo]
+    next: str | None
+
+
+class BlobPage(TypedDict):
+    blobs: list[BlobInfo]
+    next: str | None
+
+
+class PipelinePage(TypedDict):
+    pipelines: list[PipelineInfo]
+    next: str | None
+
+
+class Renamed(TypedDict):
+    """Each blob under its new name. A version moves with its blob."""
+
+    blobs: list[BlobInfo]
+    versions: dict[str, str]
+
+
+class OperatorInfo(TypedDict):
+    name: str
+    family: str
+    summary: str
+    description: str
+    inputs: list[dict[str, Any]]
+    arguments: list[dict[str, Any]]
+    outputs: list[dict[str, Any]]
+    examples: list[dict[str, Any]]
+
+
+class OperatorList(TypedDict):
+    ops: list[OperatorInfo]
+
+
+class DTypeInfo(TypedDict):
+    name: str
+    caffe2_name: str
+    caffe2_number: int
+    bytes: int | None
+    aliases: list[str | int]
+
+
+class DTypeList(TypedDict):
+    dtypes: list[DTypeInfo]
+
+
+class Problem(TypedDict):
+    """RFC 9457. `code` is stable, and `field` points to the part of the request at fault."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    code: str
+    field: NotRequired[str]
+
+
+class InferenceError(TypedDict):
+    error: str

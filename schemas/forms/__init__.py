@@ -1,0 +1,1 @@
+"""The forms in which a value is written, in any encoding."""

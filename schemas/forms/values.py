@@ -1,0 +1,149 @@
+"""The forms of a value, to and from documents of any encoding."""
+
+from typing import Any
+
+import numpy as np
+
+from ops.declare.arguments import DTypeName, Integer
+from ops.errors import Invalid, TooLarge, show_shape
+from ops.kernels.arrays import INT32_MAX, Array
+from ops.tables.tables import Index, Map
+from ops.values.dtypes import IDS, KEYS, NAME_OF, NUMPY, parse_dtype
+from ops.values.foreign import adopt_array
+from ops.values.operands import BlobRef, Operand, Rows, Table, Value
+from ops.values.spec import ShapeLimits, Spec, common_extent
+from schemas.documents import requests
+from schemas.documents.names import check_blob_name
+from schemas.documents.reader import Reader
+from schemas.forms.elements import Elements, from_bytes, pack_plain
+
+_read_tensor = Reader(requests.Tensor)
+_read_rows = Reader(requests.Rows)
+_read_map = Reader(requests.Map)
+_read_index = Reader(requests.Index)
+_read_reference = Reader(requests.BlobReference)
+_read_spec = Reader(requests.ValueSpec)
+_BINARY = (bytes, memoryview)
+_FORM_MARKS = frozenset({"data", "blob", "rows", "keys", "values"})
+
+
+def read_operand(written: Any, field: str, limits: ShapeLimits) -> Operand | BlobRef:
+    if type(written) is not dict:
+        if isinstance(written, np.ndarray | np.generic):
+            return adopt_array(np.asanyarray(written), field)
+        if isinstance(written, Table | Rows):
+            return written
+        return read_tensor(written, None, None, field, limits)
+    if "data" not in written:
+        if "blob" in written:
+            reference = _read_reference(written, field)
+            return BlobRef(check_blob_name(reference["blob"], f"{field}.blob"), reference.get("version"), field)
+        if "rows" in written:
+            return _rows(_read_rows(written, field), field, limits)
+        if "values" in written or "value_dtype" in written:
+            return _map(_read_map(written, field), field, limits)
+        if "keys" in written or "key_dtype" in written:
+            return _index(_read_index(written, field), field, limits)
+    tensor = _read_tensor(written, field)
+    data, dtype = tensor["data"], tensor.get("dtype")
+    if "dtype" in tensor and not (type(dtype) is str and dtype in NUMPY):
+        dtype = parse_dtype(dtype, f"{field}.dtype")
+    if dtype and type(data) is list and ("shape" not in tensor or tensor["shape"] == [len(data)]):
+        plain = pack_plain(data, set(map(type, data)), dtype)
+        if plain is not None:
+            return plain
+    shape = tuple(tensor["shape"]) if "shape" in tensor else None
+    if shape is not None:
+        limits.check(Spec(dtype or "int64", shape), f"{field}.shape")
+    return read_tensor(data, dtype, shape, f"{field}.data", limits)
+
+
+def read_tensor(
+    data: Any, dtype: str | None, shape: tuple[int, ...] | None, field: str, limits: ShapeLimits
+) -> Array | Elements:
+    """A given `shape` must have been held to the limits already."""
+    if type(data) in _BINARY:
+        array = from_bytes(data, dtype, shape, field)
+        if shape is None:
+            limits.check(Spec(str(dtype), array.shape), field)
+        return array
+    elements = Elements(data, field)
+    if shape is None:
+        limits.check(Spec(dtype or "bool", elements.shape), field)
+    else:
+        elements.reshape(shape)
+    return elements.declared_as(dtype) if dtype else elements
+
+
+def _rows(document: requests.Rows, field: str, limits: ShapeLimits) -> Rows:
+    dtype = parse_dtype(document["dtype"], f"{field}.dtype") if "dtype" in document else None
+    elements = Elements(document["rows"], f"{field}.rows", as_rows=True)
+    limits.check(Spec(dtype or "bool", elements.shape), field)
+    assert elements.row_lengths is not None
+    return Rows(elements.row_lengths, elements.declared_as(dtype) if dtype else elements)
+
+
+def _table_dtype(document: Any, name: str, allowed: tuple[str, ...], field: str) -> str | None:
+    return DTypeName("", allowed).read_at(document[name], f"{field}.{name}") if name in document else None
+
+
+def _column(document: Any, name: str, allowed: tuple[str, ...], field: str, limits: ShapeLimits) -> Array:
+    dtype = _table_dtype(document, f"{name[:-1]}_dtype", allowed, field)
+    column = read_tensor(document[name], dtype, None, f"{field}.{name}", limits)
+    if isinstance(column, Elements):
+        column = column.to(column.content if column.content in allowed else "int64")
+    if column.ndim != 1:
+        raise Invalid(
+            f"{name} must be 1-D; got shape {show_shape(column.shape)}.", f"{field}.{name}", code="wrong_rank"
+        )
+    return column
+
+
+def _map(document: requests.Map, field: str, limits: ShapeLimits) -> Map:
+    keys, values = _column(document, "keys", KEYS, field, limits), _column(document, "values", IDS, field, limits)
+    common_extent(len(keys), len(values), "There must be as many values as keys", f"{field}.values")
+    return Map.of(keys, values, field=f"{field}.keys")
+
+
+def _index(document: requests.Index, field: str, limits: ShapeLimits) -> Index:
+    max_elements = Integer("", low=1).read_at(document.get("max_elements", INT32_MAX), f"{field}.max_elements")
+    keys = _column(document, "keys", KEYS, field, limits)
+    return Index.of(keys, max_elements, frozen=document.get("frozen", False), field=f"{field}.keys")
+
+
+def read_spec(written: Any, field: str, limits: ShapeLimits) -> Spec:
+    document = _read_spec(written, field)
+    if document.keys() == {"dtype", "shape"}:
+        spec = Spec(parse_dtype(document["dtype"], f"{field}.dtype"), tuple(document["shape"]))
+        if len(spec.shape) > limits.max_rank or any(extent and extent >= 2**63 for extent in spec.shape):
+            raise TooLarge(f"A shape has at most {limits.max_rank} sizes, each below 2^63.", f"{field}.shape")
+        return spec
+    key_dtype = _table_dtype(document, "key_dtype", KEYS, field)
+    if key_dtype is None or "dtype" in document or "shape" in document:
+        detail = "Give a tensor's dtype and shape, a map's key_dtype and value_dtype, or an index's key_dtype."
+        raise Invalid(detail, field, code="missing")
+    value_dtype = _table_dtype(document, "value_dtype", IDS, field)
+    return Spec(key_dtype, (None,), "map" if value_dtype else "index", value_dtype)
+
+
+def read_operand_or_spec(written: Any, field: str, limits: ShapeLimits) -> Operand | BlobRef:
+    is_spec = type(written) is dict and _FORM_MARKS.isdisjoint(written)
+    return (read_spec if is_spec else read_operand)(written, field, limits)
+
+
+def write_value(value: Value) -> dict[str, Any]:
+    """The result does not change when a table does, so it may be encoded after locks are released."""
+    if isinstance(value, np.ndarray):
+        return {"dtype": NAME_OF[value.dtype], "shape": value.shape, "data": value.ravel()}
+    if isinstance(value, Map):
+        keys, values = value.export()
+        return {"key_dtype": value.key_dtype, "value_dtype": value.value_dtype, "keys": keys, "values": values}
+    assert isinstance(value, Index)
+    (keys,) = value.export()
+    return {"key_dtype": value.key_dtype, "keys": keys, "frozen": value.frozen, "max_elements": value.max_elements}
+
+
+def write_spec(spec: Spec) -> dict[str, Any]:
+    if spec.kind == "tensor":
+        return {"dtype": spec.dtype, "shape": spec.shape}
+    return {"key_dtype": spec.dtype} | ({"value_dtype": spec.value_dtype} if spec.value_dtype else {})

@@ -1,0 +1,63 @@
+"""The manual's commands run as written, its generated pages are current, and its links lead somewhere."""
+
+import json
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.servers import ROOT, Server, need_program
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, server):
+    text = re.sub(r"(localhost|127\.0\.0\.1):8000", f"127.0.0.1:{server.port}", (ROOT / page).read_text())
+    return re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def shows(shown, actual):
+    if isinstance(shown, dict):
+        return all(name in actual and shows(shown[name], actual[name]) for name in shown)
+    return shown in ("...", actual)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/api.md"])
+def test_commands_give_the_replies_shown(own, tmp_path, page):
+    need_program("curl")
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    printed, compared = None, 0
+    for language, code in blocks(page, own(Server(tmp_path))):
+        if language == "sh" and not code.startswith("make"):
+            printed = subprocess.check_output(["sh", "-ec", code], cwd=ROOT, env=environment, text=True)
+            assert "about:blank" not in printed or page == "docs/api.md", printed
+        elif language == "json":
+            assert shows(json.loads(code), json.loads(printed)), printed
+            compared += 1
+    assert compared
+
+
+def test_the_plug_in_is_shown_as_it_is():
+    assert (ROOT / "examples/counting.py").read_text() in (ROOT / "docs/library.md").read_text()
+
+
+@pytest.mark.parametrize("page", ["docs/client.md", "docs/library.md"])
+def test_a_page_of_python_runs(own, tmp_path, page):
+    script = "\n".join(code for language, code in blocks(page, own(Server(tmp_path))) if language == "python")
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (bool(script), result.returncode) == (True, 0), result.stderr
+
+
+def test_generated_pages_are_current():
+    for name, write in runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"].items():
+        assert (ROOT / "docs" / name).read_text() == write(), "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target

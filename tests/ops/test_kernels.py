@@ -1,0 +1,106 @@
+"""Seeded property tests: each kernel against a plain model, and against its own shape rule."""
+
+import random
+
+import numpy as np
+import pytest
+
+from ops.errors import Invalid
+from ops.pipeline.binding import bind
+from ops.tables.tables import Map
+from ops.values.operands import spec_of
+from tests.operators import OPERATORS
+from tests.ops.models import CASES
+
+
+def apply(name, inputs, args=None):
+    """Run an operator with all its checks, holding each result to the shape that the rule promised."""
+    operator, operands = OPERATORS[name], dict(inputs)
+    binding, args = bind(operator, tuple(inputs)), operator.read_arguments(args or {})
+    promised = binding.infer(binding.settle(operands), args)
+    parameters = binding.check_data(operands)
+    extent = operator.extent and operator.extent(*parameters, **args)
+    results = binding.compute(parameters, args)
+    for result, spec in zip(results, promised, strict=True):
+        assert (result is None) == (spec is None)
+        if spec:
+            actual = spec_of(result)
+            free = actual.shape if extent is None else [extent] * len(actual.shape)
+            assert actual == spec.with_shape(
+                tuple(f if n is None else n for n, f in zip(spec.shape, free, strict=True))
+            )
+            assert isinstance(result, Map) or result.flags.c_contiguous
+    return results
+
+
+@pytest.mark.parametrize("name", sorted(CASES))
+def test_kernel_agrees_with_its_model(name):
+    for seed in range(120):
+        inputs, args, expected = CASES[name](random.Random(f"{name} {seed}"), name)
+        if expected is None:
+            with pytest.raises(Invalid):
+                apply(name, inputs, args)
+            continue
+        untouched = {key: value.copy() for key, value in inputs.items() if isinstance(value, np.ndarray)}
+        for result, wanted in zip(apply(name, inputs, args), expected, strict=True):
+            if isinstance(result, Map):
+                assert list(zip(*result.export(), strict=True)) == list(wanted.items()), seed
+            elif result.dtype.kind == "f":
+                np.testing.assert_allclose(result.ravel(), np.ravel(wanted), rtol=1e-6, err_msg=str(seed))
+            else:
+                assert result.tolist() == wanted, seed
+        for key, before in untouched.items():
+            assert repr(inputs[key].tolist()) == repr(before.tolist())
+
+
+def test_rows_of_every_length_are_sorted():
+    generator, lengths = np.random.default_rng(0), np.arange(300).repeat(9)
+    values = generator.integers(-(2**63), 2**63, lengths.sum())
+    _, merged = apply("MergeIdLists", {"lengths_0": lengths, "values_0": values})
+    assert merged.tolist() == [x for row in np.split(values, lengths.cumsum()[:-1]) for x in sorted(row.tolist())]
+
+
+def test_every_float16_is_pooled_exactly():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    (pooled,) = apply("LengthsSum", {"data": halves, "lengths": np.ones(2**16, np.int32)})
+    np.testing.assert_array_equal(pooled, halves.astype(np.float32))
+
+
+def test_rows_that_span_conversion_blocks_are_summed_whole():
+    data, lengths = np.full((400_000, 2), 3, np.int8), np.array([0, 100_000, 0, 299_999, 1])
+    assert apply("LengthsSum", {"data": data, "lengths": lengths})[0][:, 1].tolist() == [0, 300_000, 0, 899_997, 3]
+
+
+def test_an_integer_sum_may_pass_the_edge_and_come_back():
+    inputs = {"data": np.array([2**63 - 1, 5, -6, 2**63 - 1, 2**63 - 1]), "lengths": np.array([3, 2])}
+    assert apply("LengthsMean", inputs)[0].tolist() == [(2**63 - 2) / 3, 2.0**63]
+    assert apply("LengthsSum", {"data": inputs["data"][:3], "lengths": np.array([3])})[0].tolist() == [2**63 - 2]
+    with pytest.raises(Invalid, match="row 1"):
+        apply("LengthsSum", inputs)
+
+
+@pytest.mark.parametrize(
+    ("value", "source", "target"),
+    [
+        (2.0**63, "float64", "int64"),
+        (2.0**31, "float32", "int32"),
+        (1e39, "float64", "float32"),
+        (65520, "int32", "float16"),
+    ],
+)
+def test_cast_refuses_the_first_value_past_the_edge(value, source, target):
+    with pytest.raises(Invalid) as refusal:
+        apply("Cast", {"x": np.array([1, value], source)}, {"to": target, "overflow": "wrap"})
+    assert refusal.value.field == "inputs.x[1]"
+
+
+def test_huge_weights_cannot_hide_an_overflow():
+    inputs = {"data": [2**62], "weights": [2**62 + 4, -(2**62)], "indices": [0, 0], "lengths": [2]}
+    with pytest.raises(Invalid, match="does not fit"):
+        apply("SparseLengthsWeightedSum", {name: np.array(data) for name, data in inputs.items()})
+
+
+def test_strings_that_each_meet_many_others():
+    words = [f"{number * 7 % 30}\0"[: number % 4] for number in range(40)]
+    (less,) = apply("Less", {"x": np.array(words, object)[:, None], "y": np.array(words, object)})
+    assert less.tolist() == [[x < y for y in words] for x in words]

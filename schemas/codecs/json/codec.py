@@ -12,15 +12,12 @@ import numpy as np
 import orjson
 
 from ops.kernels.arrays import Array
-from ops.values.dtypes import BOOL, IDS, NAME_OF
 from ops.values.scalars import name_non_finite
-from schemas.codecs.json.integers import write_integers
 from schemas.codecs.json.scanner import scan_arrays
 from schemas.forms.scanned import lift_out, put_back
 from schemas.reading import Body, Limits, Reserve, Unreadable
 
 _SCAN_FROM_BYTES = 2048
-_KERNEL_FROM_ELEMENTS = 512
 # What each mark in the text stands for, at most, in bytes of Python objects.
 _OBJECT_BYTES = {b"[": 96, b":": 160, b",": 48, b'"': 48}
 # An element's text, with its comma and any quotes, at most.
@@ -131,10 +128,7 @@ def _array_text(array: Array, int64_as_string: bool) -> bytes:
     if kind == "f":
         # As float64, so that a reader that parses doubles gets the very same number.
         array = array.astype(np.float64, copy=False)
-    if len(array) >= _KERNEL_FROM_ELEMENTS and NAME_OF[array.dtype] in IDS + BOOL:
-        text = write_integers(array)
-    else:
-        text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)
+    text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)
     if kind == "f" and b"n" in text:
         odd = array[~np.isfinite(array)].tolist()
         names = (name_non_finite(number).encode() for number in odd)

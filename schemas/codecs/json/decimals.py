@@ -12,7 +12,7 @@ u64 = np.uint64
 NOT_NORMAL = u64(1)
 
 _LOWEST, _HIGHEST = -342, 308
-ZEROS = u64(0x3030303030303030)
+_ZEROS = u64(0x3030303030303030)
 _POWERS_OF_TEN = np.array([10**power for power in range(9)], u64)
 
 
@@ -41,13 +41,13 @@ def read_digits(text: Array, at: int, number: Any) -> tuple[Any, Any]:
     """Append a run of digits to `number`, modulo 2^64. Some other byte must follow the run."""
     while at + 8 <= len(text):
         word = load_word(text, at)
-        others = ((word + u64(0x4646464646464646)) | (word - ZEROS)) & u64(0x8080808080808080)
+        others = ((word + u64(0x4646464646464646)) | (word - _ZEROS)) & u64(0x8080808080808080)
         if others:
             count = trailing_zeros(others) >> u64(3)
             # Two shifts, since one of 64 bits is undefined.
-            digits = ((word - ZEROS) << (u64(56) - u64(8) * count)) << u64(8)
+            digits = ((word - _ZEROS) << (u64(56) - u64(8) * count)) << u64(8)
             return at + np.int64(count), number * _POWERS_OF_TEN[count] + _eight_digits(digits)
-        number = number * u64(10**8) + _eight_digits(word - ZEROS)
+        number = number * u64(10**8) + _eight_digits(word - _ZEROS)
         at += 8
     while 48 <= text[at] <= 57:
         number = number * u64(10) + u64(text[at] - 48)

@@ -70,7 +70,7 @@ class Settings(BaseModel):
     max_tenant_bytes: Size | None = Field(None, description="The most that one tenant may store. By default, no limit.")
     max_rank: int = Field(32, ge=1, le=32, description="The most dimensions of a tensor.")
     max_nesting: int = Field(64, ge=8, le=128, description="The deepest nesting of a body.")
-    max_steps: int = Field(256, ge=1, description="The most steps of a pipeline.")
+    max_steps: int = Field(4096, ge=1, description="The most steps of a pipeline.")
     max_inputs: int = Field(1024, ge=1, description="The most inputs of one operator or pipeline.")
     store_timeout: float = Field(2.0, gt=0, le=600, description="Seconds to wait for the store before answering 503.")
     client_timeout: float = Field(10.0, gt=0, le=3600, description="Seconds that a client may stall in mid-request.")

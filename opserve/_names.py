@@ -5,7 +5,7 @@ from ops.declare.operator import Operator, op
 from ops.declare.parts import Example, Input, Output, lengths_of
 from ops.errors import Invalid, Refusal, TooLarge
 from ops.tables.tables import Index, Map
-from ops.values.operands import Rows
+from ops.values.foreign import PlainRows as Rows
 from ops.values.spec import Spec
 from opserve._pipeline import Pipeline, run
 

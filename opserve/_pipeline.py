@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from functools import cache, partial
 from types import ModuleType
@@ -13,11 +13,13 @@ import numpy as np
 from ops.declare.operator import Operator
 from ops.errors import Invalid, quote, unknown_name
 from ops.loading import Plugin, load_registry
-from ops.pipeline.plan import Plan, infer, plan_call
-from ops.pipeline.run import Run
+from ops.pipeline.inference import infer_declared
+from ops.pipeline.plan import Plan, plan_call
+from ops.pipeline.run import Blobs, Run
 from ops.tables.keytable import KeyTable
 from ops.tables.transaction import transaction_on
-from ops.values.operands import BlobRef, Operand, Table, Value, standalone
+from ops.values.foreign import release
+from ops.values.operands import BlobRef, Operand, Table, Value, require_complete, standalone
 from ops.values.spec import ShapeLimits
 from schemas.forms.pipelines import read_pipeline
 from schemas.forms.values import read_operand
@@ -47,7 +49,7 @@ def run(
             raise unknown_name("operator", operator, _installed_operators(), None)
         operator = _installed_operators()[operator]
     given = _merged(inputs, named)
-    return _run(plan_call(operator, tuple(given)), given, operator.read_arguments(_plain(args or {})), {})
+    return _run(plan_call(operator, tuple(given), operator.read_arguments(_plain(args or {}))), given, {})
 
 
 class Pipeline:
@@ -58,7 +60,7 @@ class Pipeline:
         self._definition, self._plugins = deepcopy(dict(definition)), tuple(plugins)
         operators = load_registry(self._plugins) if self._plugins else _installed_operators()
         self._plan = read_pipeline(self._definition, "", operators, _LIMITS)
-        infer(self._plan.steps, self._plan.constants | dict.fromkeys(self._plan.blobs) | self._plan.inputs)
+        infer_declared(self._plan, dict.fromkeys(self._plan.blobs))
 
     @property
     def inputs(self) -> list[str]:
@@ -69,10 +71,18 @@ class Pipeline:
         return list(self._plan.outputs)
 
     def __call__(
-        self, inputs: Mapping[str, Any] | None = None, /, *, blobs: Mapping[str, Any] | None = None, **named: Any
+        self,
+        inputs: Mapping[str, Any] | None = None,
+        /,
+        *,
+        blobs: Mapping[str, Any] | None = None,
+        outputs: Sequence[str] | None = None,
+        **named: Any,
     ) -> dict[str, Any]:
         """`blobs` stands for the session: it has each value that a step names as {"blob": NAME}."""
-        return _run(self._plan, _merged(inputs, named), {}, blobs or {})
+        return _run(
+            self._plan if outputs is None else self._plan.selecting(outputs), _merged(inputs, named), blobs or {}
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         plugins = [each.__name__ if isinstance(each, ModuleType) else each for each in self._plugins]
@@ -104,7 +114,7 @@ def _plain(args: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _run(plan: Plan, given: Mapping[str, Any], args: Mapping[str, Any], blobs: Mapping[str, Any]) -> dict[str, Any]:
+def _run(plan: Plan, given: Mapping[str, Any], blobs: Mapping[str, Any]) -> dict[str, Any]:
     inputs: dict[str, Any] = {}
     held: dict[str, Any] = {}
     for name, value in given.items():
@@ -124,8 +134,11 @@ def _run(plan: Plan, given: Mapping[str, Any], args: Mapping[str, Any], blobs: M
     tables = [value for value in held.values() if isinstance(value, KeyTable)]
     changed = [held[references[each.key].field] for each in plan.in_place if each.key in references]
     with transaction_on(tables, changed):
-        return Run(plan, inputs, args, _SHAPES, resolve=lambda reference: held[reference.field]).outputs()
+        outputs = Run(plan, inputs, _SHAPES, blobs=Blobs(plan, lambda reference: held[reference.field])).outputs()
+    return {name: release(value) for name, value in outputs.items()}
 
 
 def _read_blob(written: object, name: str) -> Value:
-    return standalone(cast(Operand, read_operand(written, f"blobs.{name}", _SHAPES)), f"blobs.{name}")
+    value = standalone(cast(Operand, read_operand(written, f"blobs.{name}", _SHAPES)))
+    require_complete(value, f"blobs.{name}", "A blob")
+    return value

@@ -126,7 +126,7 @@ class Route(APIRoute):
         # On /v2, a model may be SESSION.PIPELINE.
         if session := arguments.get("session") or arguments.get("model", "").rpartition(".")[0]:
             exchange.service.keeper.in_flight[exchange] = exchange.session_key(session)
-        codec = codec_for(headers.get(b"content-type", b""), self.reads) or JSON
+        codec = codec_for(headers.get(b"content-type", b""), self.reads) or (self.reads or DOCUMENTS)[0]
         accepted = negotiate(headers.get(b"accept", b""), self.writes)
         exchange.codec = accepted or (codec if codec in self.writes else JSON)
         return arguments, codec if self.reads else None

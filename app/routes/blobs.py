@@ -27,7 +27,8 @@ from app.store.layout import BLOBS, Head
 from app.store.transaction import Transaction
 from app.store.view import Access
 from ops.errors import Invalid, member, quote, unknown_name
-from ops.values.operands import BlobRef, standalone
+from ops.values.columns import Rows
+from ops.values.operands import BlobRef, require_complete, standalone
 from schemas.codecs.table import BLOB_FORMATS
 from schemas.documents import replies, requests
 from schemas.documents.elements import ShownAs
@@ -71,14 +72,15 @@ def put_blob(
     body: Annotated[Any, ShownAs(lambda: requests.Value), Body(openapi_examples=_VALUES)],
     queried: NameInQuery = None,
 ) -> Job[Reply]:
-    """Store a tensor, map or index, replacing any blob of that name.
+    """Store a tensor, rows, a map or an index, replacing any blob of that name.
 
     The session is created if need be. A body of {"blob": NAME} copies that blob.
     """
     yield Lane.WRITE
     name, service = _chosen(name, queried), exchange.service
     operand = read_operand(body, "", service.limits.values._replace(max_bytes=service.store.max_blob_bytes))
-    key, value = BLOBS + name, operand if isinstance(operand, BlobRef) else standalone(operand, None)
+    key, value = BLOBS + name, operand if isinstance(operand, BlobRef) else standalone(operand)
+    require_complete(value, "rows" if isinstance(value, Rows) else "data", "A blob")
     source = [BLOBS + value.name] if isinstance(value, BlobRef) else []
 
     def put(transaction: Transaction) -> tuple[Head, bool]:

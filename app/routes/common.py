@@ -7,13 +7,15 @@ from typing import Any, TypeVar
 
 from app.http.conditions import Conditions
 from app.http.exchange import Exchange, Headers, Reply
-from app.serving.calls import export, read_store
+from app.serving.calls import Call, export, read_store
 from app.serving.capacity import Job, Lane
 from app.store import sessions
 from app.store.layout import Head
 from app.store.transaction import Transaction
 from app.store.view import Access, View
 from ops.errors import Invalid, quote
+from ops.values.frames import Frame
+from schemas.forms.records import RecordList
 from schemas.forms.values import read_operand
 
 Result = TypeVar("Result")
@@ -28,6 +30,18 @@ def read_inputs(exchange: Exchange, written: Mapping[str, Any]) -> dict[str, Any
     inputs = {name: read_operand(value, f"inputs.{name}", limits.values) for name, value in written.items()}
     exchange.decoded_at = perf_counter()
     return inputs
+
+
+def read_run(
+    exchange: Exchange, body: Mapping[str, Any], session_key: str | None, guard: Callable[[str], None] | None = None
+) -> Call:
+    frame = body.get("records")
+    if "records" in body and not isinstance(frame, Frame):
+        frame = RecordList(frame)
+    if outputs := body.get("outputs"):
+        exchange.service.limits.check_inputs(len(outputs), "outputs")
+    inputs = read_inputs(exchange, body.get("inputs", {}))
+    return Call(inputs, body.get("save", {}), session_key, frame, outputs, check_version=guard)
 
 
 def transact(exchange: Exchange, session: str, access: Access, work: Callable[[Transaction], Result]) -> Job[Result]:

@@ -27,9 +27,10 @@ from app.store.view import Access
 from ops.declare.operator import Operator
 from ops.declare.registry import Registry
 from ops.errors import Invalid, TooLarge, quote, suggest
+from ops.pipeline.inference import infer_steps
 from ops.pipeline.plan import plan_call
 from ops.values.spec import Spec
-from schemas.codecs.inference.codec import Inference, read_inference, write_inference
+from schemas.codecs.inference.codec import Inference, read_inference, require_tensors, write_inference
 from schemas.codecs.table import JSON, MSGPACK
 from schemas.documents.elements import ShownAs
 from schemas.documents.inference import (
@@ -148,11 +149,13 @@ def run_model(exchange: Caller, model: ModelName, body: RawBody, json_length: He
         args = _arguments(resolved, inference.args)
         for name in inference.outputs:
             resolved.check_output(name, args, "outputs")
-        job = runner.run(plan_call(resolved, tuple(inference.inputs)), Call(inference.inputs, args, {}, None), exchange)
+        job = runner.run(plan_call(resolved, tuple(inference.inputs), args), Call(inference.inputs, {}, None), exchange)
     elif inference.args:
         raise Invalid(f"A pipeline takes no arguments; got {quote(next(iter(inference.args)))}.", "parameters")
     else:
-        call = Call(inference.inputs, {}, {}, resolved[0], tensors_wanted=inference.outputs.keys())
+        call = Call(
+            inference.inputs, {}, resolved[0], outputs=list(inference.outputs) or None, check_outputs=require_tensors
+        )
         job = runner.run_stored(resolved[1], call, exchange)
     result = yield from job
     exchange.computed_at = perf_counter()
@@ -165,10 +168,9 @@ def run_model(exchange: Caller, model: ModelName, body: RawBody, json_length: He
 def _operator_signature(exchange: Exchange, operator: Operator) -> Tensors:
     """An operator takes many dtypes and ranks, and shows those of its first example."""
     example = operator.examples[0]
-    binding = plan_call(operator, tuple(example.inputs)).steps[0].binding
     every_output = {output.only_if: True for output in operator.outputs.values() if output.only_if}
-    inputs = binding.settle(read_inputs(exchange, example.inputs))
-    outputs = binding.infer(inputs, operator.read_arguments({**example.args, **every_output}))
+    plan = plan_call(operator, tuple(example.inputs), operator.read_arguments({**example.args, **every_output}))
+    ((_, settled, outputs),) = infer_steps(plan, {}, cast(Any, read_inputs(exchange, example.inputs)))
 
     def at_any_size(names: Iterable[str], specs: Iterable[Spec | None]) -> list[TensorMetadata]:
         return [
@@ -176,7 +178,7 @@ def _operator_signature(exchange: Exchange, operator: Operator) -> Tensors:
             for name, spec in zip(names, specs, strict=True)
         ]
 
-    return at_any_size((bound.name for bound in binding.inputs), inputs), at_any_size(operator.outputs, outputs)
+    return at_any_size(settled.specs, settled.specs.values()), at_any_size(operator.outputs, outputs)
 
 
 def _pipeline_signature(exchange: Exchange, session_key: str, name: str) -> Tensors:
@@ -200,8 +202,8 @@ def _signature(exchange: Exchange, model: str) -> Job[Tensors]:
 
 def _describe(name: str, known: object) -> TensorMetadata:
     spec = known if isinstance(known, Spec) else _UNKNOWN_TYPE
-    shape = [-1 if size is None else size for size in spec.shape]
-    return TensorMetadata(name=name, datatype=DATATYPES[spec.dtype], shape=shape)
+    shape = [-1 if size is None else size for size in spec.written_shape]
+    return TensorMetadata(name=name, datatype=DATATYPES[spec.own_dtype], shape=shape)
 
 
 @_model_route("GET", "", "getModel{}", reply=ModelMetadata)

@@ -1,6 +1,5 @@
 """/v1/ops: describe an operator, run it, or infer its shapes."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
@@ -20,8 +19,11 @@ from app.store.view import Access, View
 from ops.declare.operator import Operator
 from ops.declare.registry import Registry
 from ops.errors import member
-from ops.pipeline.plan import Plan, plan_call
-from ops.values.operands import BlobRef
+from ops.pipeline.binding import bind
+from ops.pipeline.inference import Known, infer_steps
+from ops.pipeline.plan import Key, Plan, plan_call
+from ops.values.operands import BlobRef, Operand
+from ops.values.spec import Spec
 from schemas.documents import replies, requests
 from schemas.documents.catalogue import describe_dtypes, describe_operator, prerequisite
 from schemas.documents.elements import ShownAs
@@ -60,15 +62,14 @@ def get_operator(exchange: Caller, op: OperatorName) -> Reply:
     return exchange.reply(describe_operator(_named(op, exchange.service.registry)))
 
 
-def _prepare(
-    operator: Operator, body: requests.Call | requests.ShapeCall, limits: Limits
-) -> tuple[Plan, Mapping[str, Any]]:
+def _prepare(operator: Operator, body: requests.Call | requests.ShapeCall, limits: Limits) -> Plan:
     names = tuple(body.get("inputs", ()))
     limits.check_inputs(len(names))
-    plan, args = plan_call(operator, names), operator.read_arguments(body.get("args", {}))
+    bind(operator, names)
+    args = operator.read_arguments(body.get("args", {}))
     for output in body.get("save", ()):
         operator.check_output(output, args, member("save", output))
-    return plan, args
+    return plan_call(operator, names, args)
 
 
 @routes.add("POST", "/v1/ops/{op}/shape", "inferShapes", reply=replies.ShapeResult)
@@ -84,7 +85,7 @@ def infer_shapes(
     depends on data is null.
     """
     operator, limits = _named(op, exchange.service.registry), exchange.service.limits
-    plan, args = _prepare(operator, body, limits)
+    plan = _prepare(operator, body, limits)
     inputs: dict[str, Any] = {
         name: read_operand_or_spec(value, f"inputs.{name}", limits.values)
         for name, value in body.get("inputs", {}).items()
@@ -98,8 +99,9 @@ def infer_shapes(
         access = Access(touch=[BLOBS + reference.name for reference in references.values()])
         session = require_session_key(session, next(iter(references.values())).field)
         inputs |= yield from look(exchange, session, access, stored_specs)
-    binding = plan.steps[0].binding
-    specs = binding.infer(binding.settle(inputs), args)
+    known: Known = {name: each for name, each in inputs.items() if isinstance(each, Spec)}
+    values: dict[Key, Operand] = {name: each for name, each in inputs.items() if name not in known}
+    specs = infer_steps(plan, known, values, declared=True)[0].outputs
     return exchange.reply(
         {"outputs": {name: write_spec(spec) for name, spec in zip(operator.outputs, specs, strict=True) if spec}}
     )
@@ -122,9 +124,9 @@ def _route_for(operator: Operator, registry: Registry) -> Route:
         body: Annotated[Any, described, CheckedAs(requests.Call), Body(openapi_examples=samples)] = _NOTHING,
         session: SessionQuery = None,
     ) -> Job[Reply]:
-        plan, args = _prepare(operator, body, exchange.service.limits)
+        plan = _prepare(operator, body, exchange.service.limits)
         inputs = read_inputs(exchange, body.get("inputs", {}))
-        call = Call(inputs, args, body.get("save", {}), session and exchange.session_key(session))
+        call = Call(inputs, body.get("save", {}), session and exchange.session_key(session))
         return exchange.reply((yield from exchange.service.runner.run(plan, call, exchange)))
 
     return Route(

@@ -20,18 +20,18 @@ from app.routes.common import (
     etag,
     heads_after,
     page,
-    read_inputs,
+    read_run,
     read_stored,
     transact,
 )
 from app.routes.parameters import DEFAULT_PAGE, Cursor, PageSize, PipelineName, SessionName, SessionQuery
-from app.serving.calls import Call
 from app.serving.capacity import Job, Lane
 from app.store.layout import BLOBS, PIPELINES, Head
 from app.store.transaction import Transaction
 from app.store.view import Access, View
-from ops.pipeline.plan import Key, Plan, infer
-from schemas.codecs.table import JSON
+from ops.pipeline.inference import infer_declared
+from ops.pipeline.plan import Key, Plan
+from schemas.codecs.table import JSON, RUN_FORMATS
 from schemas.documents import replies, requests
 from schemas.documents.elements import ShownAs
 from schemas.documents.replies import PipelineInfo
@@ -64,12 +64,11 @@ def _describe(name: str, head: Head) -> PipelineInfo:
 
 def known_types(plan: Plan, view: View) -> dict[Key, Any]:
     """Infer what can be known before a call. Stored blobs count with their present dtypes, at any size."""
-    known: dict[Key, Any] = plan.constants | plan.inputs
+    blobs = {}
     for key, reference in plan.blobs.items():
         head = view.heads.get(BLOBS + reference.name) if any(plan.inputs.values()) else None
-        known[key] = head and head.spec.with_shape((None,) * len(head.shape))
-    infer(plan.steps, known)
-    return known
+        blobs[key] = head.spec.with_shape((None,) * len(head.shape)) if head else None
+    return infer_declared(plan, blobs)
 
 
 def blob_keys(plan: Plan) -> list[str]:
@@ -88,8 +87,7 @@ def run_pipeline(
     """Run several operators as one transaction."""
     service = exchange.service
     plan = read_pipeline(body["pipeline"], "pipeline", service.registry, service.limits)
-    inputs = read_inputs(exchange, body.get("inputs", {}))
-    call = Call(inputs, {}, body.get("save", {}), session and exchange.session_key(session))
+    call = read_run(exchange, body, session and exchange.session_key(session))
     return exchange.reply((yield from service.runner.run(plan, call, exchange)))
 
 
@@ -155,7 +153,14 @@ def delete_pipeline(exchange: Writer, session: SessionName, name: PipelineName, 
     return delete_stored(exchange, session, PIPELINES + name, conditions)
 
 
-@routes.add("POST", f"{_ONE_PIPELINE}/run", "runStoredPipeline", reply=replies.CallResult, dependencies=GIVES_DATA)
+@routes.add(
+    "POST",
+    f"{_ONE_PIPELINE}/run",
+    "runStoredPipeline",
+    reads=RUN_FORMATS,
+    reply=replies.CallResult,
+    dependencies=GIVES_DATA,
+)
 def run_stored_pipeline(
     exchange: Caller,
     session: SessionName,
@@ -166,6 +171,5 @@ def run_stored_pipeline(
     ] = _NOTHING,
 ) -> Job[Reply]:
     """Run a stored pipeline as one transaction. `If-Match` pins the pipeline's version."""
-    inputs, guard = read_inputs(exchange, body.get("inputs", {})), conditions.require if conditions else None
-    call = Call(inputs, {}, body.get("save", {}), exchange.session_key(session), check_version=guard)
+    call = read_run(exchange, body, exchange.session_key(session), conditions.require if conditions else None)
     return exchange.reply((yield from exchange.service.runner.run_stored(name, call, exchange)))

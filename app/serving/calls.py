@@ -1,13 +1,12 @@
 """A call from start to end: its stored blobs, its steps and what it saves, as one transaction."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import msgspec
-import numpy as np
 from msgspec import Struct
 
 from app.errors import Damaged, Forbidden, VersionMismatch
@@ -20,13 +19,14 @@ from app.store.view import Access, View
 from ops.declare.registry import Registry
 from ops.errors import Invalid, member, quote, unknown_name
 from ops.pipeline.plan import Plan
-from ops.pipeline.run import Run
+from ops.pipeline.run import Blobs, Run
 from ops.tables.keytable import SealedError
-from ops.values.operands import BlobRef, Value
+from ops.values.frames import Frame
+from ops.values.operands import BlobRef, Value, require_complete
 from schemas.codecs.table import Codec, reply_cost
 from schemas.documents.names import check_blob_name
 from schemas.forms.pipelines import read_pipeline
-from schemas.forms.values import write_value
+from schemas.forms.values import write_spec, write_value
 from schemas.reading import Limits
 
 Result = TypeVar("Result")
@@ -43,11 +43,14 @@ class Client(Protocol):
 
 class Call(Struct, frozen=True):
     inputs: Mapping[str, Any]
-    args: Mapping[str, Any]
     save: Mapping[str, str]
     session_key: str | None
-    # For a protocol that carries only tensors: the outputs that it asks for, or none for all.
-    tensors_wanted: Collection[str] | None = None
+    # More inputs, as the columns of a table.
+    frame: Frame | None = None
+    # The values to give in place of the plan's outputs.
+    outputs: Sequence[str] | None = None
+    # Raises for outputs that the protocol cannot carry.
+    check_outputs: Callable[[Mapping[str, Value]], None] | None = None
     # Given a stored pipeline's version, it raises unless that one may run.
     check_version: Callable[[str], None] | None = None
 
@@ -71,8 +74,8 @@ def describe_blob(name: str, head: Head) -> dict[str, Any]:
         "size": head.spec.size,
         "bytes": head.content_bytes,
     }
-    if head.kind == "tensor":
-        return described | {"dtype": head.dtype, "shape": head.shape}
+    if head.kind in ("tensor", "rows"):
+        return described | write_spec(head.spec)
     if head.kind == "map":
         return described | {"key_dtype": head.dtype, "value_dtype": head.value_dtype}
     return described | {"key_dtype": head.dtype, "frozen": head.frozen, "max_elements": head.max_elements}
@@ -125,6 +128,7 @@ class Runner:
 
     def run(self, plan: Plan, call: Call, client: Client) -> Job[dict[str, Any]]:
         """Give the reply's document."""
+        plan = _selected(plan, call)
         references = plan.references(call.inputs)
         if not (references or call.save):
             return self._compute(plan, call, client, None)
@@ -139,10 +143,12 @@ class Runner:
                 yield Lane.READ
                 stored = self.stored_plan(session_key, name)
             try:
-                return (yield from self._transact(stored.plan, call, client, session_key, stored))
+                return (yield from self._transact(_selected(stored.plan, call), call, client, session_key, stored))
             except _Replaced:
                 stored = None
-            except (Forbidden, Damaged):
+            except (Forbidden, Damaged, Invalid) as refusal:
+                if isinstance(refusal, Invalid) and not (refusal.field or "").startswith("outputs["):
+                    raise
                 # These come before the pipeline's version has been seen, and may not hold for the present one.
                 yield Lane.READ
                 remembered, stored = stored, self.stored_plan(session_key, name)
@@ -189,17 +195,21 @@ class Runner:
             return (yield from attempt(_access(plan, call, stored, expect_changes=True)))
 
     def _compute(self, plan: Plan, call: Call, client: Client, view: View | None) -> Job[dict[str, Any]]:
-        if call.save or call.tensors_wanted:
-            _check_outputs(plan, call)
-        resolve = partial(_resolve, view) if view else None
-        run = Run(plan, call.inputs, call.args, self._limits.results, client.claim, resolve)
+        for name in call.save:
+            if name not in plan.outputs:
+                raise unknown_name("output", name, plan.outputs, member("save", name))
+        blobs = Blobs(plan, partial(_resolve, view)) if view else None
+        run = Run(plan, call.inputs, self._limits.results, client.claim, blobs, call.frame)
         if not run.advance(EVENT_LOOP_BYTES):
             yield Lane.COMPUTE
-        values = run.outputs()
-        if call.tensors_wanted is not None:
-            values = _tensors(values, call.tensors_wanted)
-        sent = {name: value for name, value in values.items() if name not in call.save} if call.save else values
-        outputs = yield from export(sent, client, run.worked)
+        sent = values = run.outputs()
+        if call.save:
+            sent = {name: value for name, value in values.items() if name not in call.save}
+            for name in call.save:
+                require_complete(values[name], member("save", name), "A blob")
+        if check := call.check_outputs or client.codec.check:
+            check(sent)
+        outputs = yield from export(sent, client, run.account.worked)
         if view is None:
             return {"outputs": outputs}
         if isinstance(view, Transaction) and view.access.writes:
@@ -218,18 +228,8 @@ def _resolve(view: View, reference: BlobRef) -> Value:
     return cast(Value, view.value(BLOBS + reference.name))
 
 
-def _tensors(values: Mapping[str, Value], wanted: Collection[str]) -> dict[str, Value]:
-    chosen = {name: values[name] for name in wanted or values}
-    for name, value in chosen.items():
-        if not isinstance(value, np.ndarray):
-            raise Invalid(f"This protocol carries only tensors; {quote(name)} is not one.", code="wrong_kind")
-    return chosen
-
-
-def _check_outputs(plan: Plan, call: Call) -> None:
-    for name in (*call.save, *(call.tensors_wanted or ())):
-        if name not in plan.outputs:
-            raise unknown_name("output", name, plan.outputs, member("save", name) if call.save else "outputs")
+def _selected(plan: Plan, call: Call) -> Plan:
+    return plan if call.outputs is None else plan.selecting([*call.outputs, *call.save])
 
 
 def _access(plan: Plan, call: Call, stored: StoredPlan | None, *, expect_changes: bool) -> Access:

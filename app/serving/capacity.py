@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 
 from app.errors import Overloaded
 from ops.errors import TooLarge
-from ops.pipeline.run import Meter
+from ops.pipeline.account import Meter
 
 Result = TypeVar("Result")
 

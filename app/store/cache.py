@@ -12,7 +12,8 @@ from app.store.backends.backend import Backend
 from app.store.layout import Head
 from app.store.records import Blob
 from ops.tables.locks import SharedLock
-from ops.values.strings import array_bytes
+from ops.values.columns import Rows
+from ops.values.strings import Strings
 
 # An entry's own objects, so that a million empty blobs count for something.
 _ENTRY_BYTES = 2048
@@ -53,7 +54,12 @@ class Entry:
 
 
 def memory_bytes(value: Blob) -> int:
-    return _ENTRY_BYTES + (array_bytes(value) if isinstance(value, np.ndarray) else value.memory_bytes)
+    if isinstance(value, Rows):
+        # Each row has a length and an offset.
+        return 12 * len(value) + memory_bytes(value.values)
+    if isinstance(value, Strings):
+        return _ENTRY_BYTES + value.spans.nbytes + len(value.text)
+    return _ENTRY_BYTES + (value.nbytes if isinstance(value, np.ndarray) else value.memory_bytes)
 
 
 class Cache:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -15,8 +16,11 @@ from ops.errors import Invalid
 from ops.kernels.arrays import Array, aligned_bytes
 from ops.tables.keytable import Change
 from ops.tables.tables import Index, Map
+from ops.values.columns import Rows
 from ops.values.dtypes import NAME_OF, NUMPY
-from ops.values.strings import in_batches
+from ops.values.strings import Strings, Tensor, concatenate
+from schemas.codecs.msgpack.scanner import read_strings
+from schemas.codecs.msgpack.strings import pack_strings
 
 # Redis answers nobody while it logs a chunk. This is just under a size class of its allocator, which would round
 # 512 KiB and a header up by a quarter.
@@ -26,9 +30,10 @@ _LARGEST_CHUNK_BYTES = 2**21
 _INLINE_BYTES = 128 * 1024
 _RECORDS_PER_READ = 128
 _ALIGNMENT = 8
+_STRINGS_PER_PART = 1 << 16
 
 
-Blob = Array | Map | Index
+Blob = Tensor | Rows | Map | Index
 
 
 class Conflict(Exception):
@@ -58,8 +63,10 @@ class Upload:
 
 
 def snapshot_of(value: Blob) -> list[Change]:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | Strings):
         return [Change("tensor", (value.ravel(),))]
+    if isinstance(value, Rows):
+        return [Change("lengths", (value.lengths.counts,)), *snapshot_of(value.values)]
     if isinstance(value, Map):
         return [Change("upsert", value.export())]
     return [Change("extend", value.export()), *([Change("freeze", ())] if value.frozen else [])]
@@ -70,8 +77,10 @@ def serialise(changes: Sequence[Change]) -> tuple[list[tuple[str, list[Column]]]
     for action, arrays in changes:
         columns = []
         for array in arrays:
-            if array.dtype.hasobject:
-                own = [memoryview(msgspec.msgpack.encode(batch)) for _, batch in in_batches(array)]
+            if isinstance(array, Strings):
+                own = [
+                    pack_strings(array[at : at + _STRINGS_PER_PART]) for at in range(0, len(array), _STRINGS_PER_PART)
+                ]
             else:
                 own = [array.view(np.uint8).data]
             columns.append(Column(NAME_OF[array.dtype], [len(part) for part in own]))
@@ -144,8 +153,9 @@ def _distrusting() -> Iterator[None]:
 def _column_dtypes(head: Head, action: str) -> list[str | None]:
     """Kernels check nothing, so only these actions, on these dtypes, may reach them."""
     keys: list[str | None] = [head.dtype]
-    actions = {
+    actions: dict[str, dict[str, list[str | None]]] = {
         "tensor": {"tensor": keys},
+        "rows": {"lengths": ["int32"], "tensor": keys},
         "map": {"upsert": [*keys, head.value_dtype], "erase": keys},
         "index": {"extend": keys, "clear": [], "freeze": []},
     }
@@ -173,24 +183,25 @@ def _read_changes(backend: Backend, session_key: str, head: Head, key: str, reco
         yield Change(action, tuple(arrays))
 
 
-def _read_column(column: Column, data: Array) -> Array:
+def _read_column(column: Column, data: Array) -> Tensor:
     if column.dtype != "string":
         return data.view(NUMPY[column.dtype])
-    strings: list[str] = []
-    for size in column.part_sizes:
-        strings += msgspec.msgpack.decode(data[:size].data, type=list[str])
-        data = data[size:]
-    return np.fromiter(strings, object, len(strings))
+    parts = np.split(data, np.cumsum(column.part_sizes)[:-1]) if column.part_sizes else []
+    return concatenate([read_strings(part) for part in parts] or [Strings.of([])])
 
 
 @_distrusting()
 def load(backend: Backend, session_key: str, head: Head) -> Blob:
-    if head.kind == "tensor":
+    if head.kind in ("tensor", "rows"):
         ((key, record),) = read_records(backend, session_key, head, head.first)
         if record.version != head.version:
             raise ValueError
-        (change,) = _read_changes(backend, session_key, head, key, record)
-        return change.arrays[0].reshape(head.shape)
+        columns: dict[str, Any] = {
+            action: column for action, (column,) in _read_changes(backend, session_key, head, key, record)
+        }
+        if head.kind == "tensor":
+            return cast(Tensor, columns["tensor"].reshape(head.shape))
+        return Rows.checked(columns["lengths"].reshape(head.shape[:1]), columns["tensor"].reshape(head.shape[1:]), "")
     table = Map(head.dtype, head.value_dtype) if head.value_dtype else Index(head.dtype, head.max_elements or 0)
     table.reserve(head.shape[0])
     if not replay(backend, session_key, head, table, head.first, None):

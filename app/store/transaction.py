@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from app.store import layout, records, sessions
@@ -15,11 +14,10 @@ from app.store.quota import Quota
 from app.store.records import Blob, Conflict, Upload
 from app.store.view import Access, View
 from ops.errors import TooLarge
-from ops.kernels.arrays import aligned_copy
-from ops.tables.keytable import Change
+from ops.tables.keytable import Change, KeyTable
 from ops.tables.tables import Index, Map
+from ops.values.columns import own_copy
 from ops.values.operands import content_bytes, spec_of
-from ops.values.strings import array_bytes
 
 # Gives a key's new head from the heads as they are at commit, which compaction may have touched.
 Edit = Callable[[Mapping[str, Head]], Head | None]
@@ -62,7 +60,7 @@ class Transaction(View):
         if self.access.writes and self._entries and self._stored[QUEUE] is not None and not self._lease.held:
             raise Conflict
         for key in self.access.change:
-            if key in self._entries and not isinstance(self.value(key), np.ndarray):
+            if key in self._entries and isinstance(self.value(key), KeyTable):
                 self._journals[key] = self.value(key).begin()
 
     def close(self) -> None:
@@ -90,12 +88,12 @@ class Transaction(View):
 
     def put(self, key: str, value: Any) -> None:
         """Store a value, which the caller must not change afterwards."""
-        if not isinstance(value, np.ndarray):
+        if isinstance(value, KeyTable):
             in_use = [*self._new_values.values(), *(entry.value for entry in self._entries.values())]
             value = value.copy() if value.sealed or any(value is other for other in in_use) else value
         else:
             # A view would also keep all of a request's body alive, beyond the cache's count.
-            value = aligned_copy(value)
+            value = own_copy(value)
         self._require_fit(value)
         head = self._head_of(value, layout.new_id(), 0)
         self._stage_record(head, None, records.snapshot_of(value))
@@ -139,7 +137,7 @@ class Transaction(View):
         if size + _ENVELOPE_BYTES > self._store.max_blob_bytes:
             limit = f"{self._store.max_blob_bytes} bytes (--max-blob-bytes, --max-body-bytes)"
             raise TooLarge(f"A blob is limited to {limit}; this one would take {size + _ENVELOPE_BYTES}.")
-        if memory_bytes(value) > self.cache.budget and not isinstance(value, np.ndarray):
+        if memory_bytes(value) > self.cache.budget and isinstance(value, KeyTable):
             value.shrink()
         if (in_memory := memory_bytes(value)) > self.cache.budget:
             raise TooLarge(f"A blob must fit the cache of {self.cache.budget} bytes (--cache-bytes); got {in_memory}.")
@@ -176,7 +174,7 @@ class Transaction(View):
             self._require_fit(table)
         head = self._head_of(table, before.id, before.last + 1)
         self._stage_record(head, before.version, changes)
-        logged = sum(array_bytes(array) for change in changes for array in change.arrays)
+        logged = sum(content_bytes(array) for change in changes for array in change.arrays)
         self._edits[key] = lambda heads: replace(
             head, first=heads[key].first, logged_bytes=heads[key].logged_bytes + logged
         )
@@ -275,6 +273,6 @@ class Transaction(View):
             entry.hold(table, self.heads[key])
             self.cache.weigh(entry)
         for key, value in self._new_values.items():
-            if not isinstance(value, np.ndarray):
+            if isinstance(value, KeyTable):
                 value.seal()
             self.cache.offer(self.session_key, self.heads[key], value)

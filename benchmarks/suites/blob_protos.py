@@ -12,7 +12,7 @@ from benchmarks.caffe2 import CAFFE2, Caffe2, in_order
 from benchmarks.inprocess import LIMITS
 from benchmarks.results import OURS, Figure
 from ops.kernels.arrays import Array
-from ops.pipeline.run import UNMETERED
+from ops.pipeline.account import UNMETERED
 from ops.tables.tables import Index, Map
 from ops.values.dtypes import IDS, KEYS, NUMPY
 from ops.values.operands import Value

@@ -15,6 +15,8 @@ from benchmarks.workloads import Work
 from ops.kernels.arrays import Array
 from ops.pipeline.plan import Plan
 from ops.tables.tables import Map
+from ops.values.columns import Lengths
+from ops.values.strings import Strings
 
 _PATTERNS: dict[str, Callable[[Array], Array]] = {
     "sequential keys": lambda ranks: ranks,
@@ -73,7 +75,7 @@ def _strings(bench: Bench, name: str) -> None:
         return [f"item-{key:x}" for key in ids.tolist()]
 
     keys, values = workloads.pairs(size).values()
-    built, plain = Map.of(np.array(words(keys), object), values), dict(zip(words(keys), values.tolist(), strict=True))
+    built, plain = Map.of(Strings.of(words(keys)), values), dict(zip(words(keys), values.tolist(), strict=True))
 
     def ours(number: int) -> float:
         inputs, expected = workloads.lookup(number, size, count)
@@ -89,14 +91,18 @@ def _strings(bench: Bench, name: str) -> None:
     bench.add("Beside a dict comprehension", name, "ns a key", figures, speedup(figures, ["dict"], 1))
 
 
-def _kernels_alone(plan: Plan, values: dict[Any, Any]) -> float:
-    values, total = dict(values), 0.0
+def _kernels_alone(plan: Plan, values: dict[Any, Any]) -> Callable[[], float]:
+    """The operators' own functions, called on operands that are ready."""
+    calls = []
     for step in plan.steps:
-        parameters = step.binding.check_data({name: values[key] for name, key in step.sources.items()})
-        seconds, results = timed(step.binding.compute, parameters, step.args)
-        values.update(zip(step.targets, results, strict=True))
-        total += seconds
-    return total
+        operands = [
+            Lengths(values[step.sources[name]], name) if declared.cuts is not None else values[step.sources[name]]
+            for name, declared, _ in step.binding.inputs
+        ]
+        calls.append(partial(step.binding.operator.kernel, *step.binding.grouped(operands), **step.args))
+        results = calls[-1]()
+        values.update(zip(step.targets, results if isinstance(results, tuple) else [results], strict=True))
+    return lambda: timed(lambda: [call() for call in calls])[0]
 
 
 def _engine(bench: Bench, name: str) -> None:
@@ -114,10 +120,10 @@ def _engine(bench: Bench, name: str) -> None:
     def typical(measure: Callable[[], float]) -> Contender:
         return lambda _: median(measure() for _ in range(200))
 
-    contenders = {"whole step": typical(whole), "its kernel": typical(partial(_kernels_alone, plan, inputs))}
+    contenders = {"whole step": typical(whole), "its kernel": typical(_kernels_alone(plan, inputs))}
     figures = figures_of(bench.alternate(contenders, 9), 1e6 / len(plan.steps))
     engine = figures["whole step"].median - figures["its kernel"].median
-    bench.add("The engine", name, "µs a step", figures, Score(engine, " µs in the engine", at_most=15))
+    bench.add("The engine", name, "µs a step", figures, Score(engine, " µs in the engine", at_most=1.5))
 
 
 def run(bench: Bench) -> None:

@@ -31,7 +31,7 @@ from ops.declare.operator import Operator
 from ops.errors import Refusal
 from ops.kernels.arrays import Array
 from ops.tables.tables import Index, Map
-from ops.values.operands import Rows
+from ops.values.foreign import PlainRows, adopt, release
 
 _CLIENT = "client"
 _WAYS = (*OUR_PROTOCOLS, _CLIENT)
@@ -44,8 +44,9 @@ def _in_process(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value
     if "rows" in value:
-        return Rows(np.array([len(row) for row in value["rows"]], np.int32), _joined(value["rows"]))
-    return Map.of(value["keys"], value["values"]) if "values" in value else Index.of(value["keys"])
+        return PlainRows(np.array([len(row) for row in value["rows"]], np.int32), _joined(value["rows"]))
+    keys = adopt(value["keys"], "keys")
+    return Map.of(keys, value["values"]) if "values" in value else Index.of(keys)
 
 
 def _joined(rows: list[list[Any]]) -> Array:
@@ -61,7 +62,9 @@ def _for_client(value: Any) -> Any:
 
 def _columns(value: Any) -> Sequence[Array]:
     if isinstance(value, Map | Index):
-        return value.export()
+        return list(map(release, value.export()))
+    if hasattr(value, "lengths"):
+        return [value.lengths, value.values]
     if isinstance(value, opserve_client.Map):
         return [value.keys, value.values]
     return [value.keys] if isinstance(value, opserve_client.Index) else [value]
@@ -101,7 +104,7 @@ class Case:
     def _operands(self) -> dict[str, Any]:
         operands = {name: _in_process(value) for name, value in self.inputs.values.items()}
         for name in self.inputs.stored if self.inputs.variation.erased else ():
-            operands[name].erase(self._erased_keys(name))
+            operands[name].erase(adopt(self._erased_keys(name), name))
         return operands
 
     def compute(self, rounds: int) -> None:

@@ -32,6 +32,7 @@ class Operator:
     arguments: dict[str, inspect.Parameter]
     outputs: dict[str, Output]
     rule: Rule
+    elementwise: bool
     extent: Callable[..., int] | None
     kernel: Callable[..., Any]
     # Otherwise its results are held to its rule, since the kernels after it rely on that.
@@ -44,6 +45,11 @@ class Operator:
     @property
     def summary(self) -> str:
         return self.doc.partition("\n")[0]
+
+    @property
+    def may_give_rows(self) -> bool:
+        """Whether its tensors are rows when it is given rows."""
+        return self.elementwise or any({"tensor", "rows"} == set(each.kinds) for each in self.inputs.values())
 
     @cached_property
     def arguments_model(self) -> type[BaseModel]:
@@ -82,6 +88,7 @@ def op(
     rule: Rule,
     examples: Sequence[Example],
     extent: Callable[..., int] | None = None,
+    elementwise: bool = False,
     name: str | None = None,
     doc: str | None = None,
 ) -> Callable[[Callable[..., Any]], Operator]:
@@ -90,6 +97,8 @@ def op(
     `rule` takes the same parameters with a Spec for each input, and gives each output's Spec,
     with None for a size that depends on data. Where such a size can far exceed the inputs,
     `extent` takes the data and gives it, so that the result is refused before it is allocated.
+
+    An `elementwise` operator works on each element alone, and its inputs broadcast. It then takes rows too.
     """
 
     def declare(kernel: Callable[..., Any]) -> Operator:
@@ -107,6 +116,7 @@ def op(
             arguments=arguments,
             outputs={key: Output(output) if isinstance(output, str) else output for key, output in outputs.items()},
             rule=rule,
+            elementwise=elementwise,
             extent=extent,
             kernel=kernel,
             built_in=kernel.__module__.startswith(_FAMILIES),

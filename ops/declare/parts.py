@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from ops.values.dtypes import ALL, IDS
+from ops.values.dtypes import ALL, INTEGERS
 from ops.values.spec import Kind
 
 
@@ -21,7 +21,7 @@ class Input:
     # Inputs with one tag share a dtype. A map's keys carry `same`, its values `values_same`.
     same: str | None = None
     values_same: str | None = None
-    # These keys only query a table, so an integer of either width will do.
+    # These are keys for a table, which takes integers of any dtype by value.
     any_width: bool = False
     # For lengths: the inputs whose first axis they cut. Any of those may come as rows.
     cuts: tuple[str, ...] | None = None
@@ -31,8 +31,16 @@ class Input:
     reads_part: bool = False
     # The kernel may keep a couple of 8-byte numbers for each element, however narrow its dtype.
     needs_scratch: bool = False
+    # It holds positions, so it may have any integer dtype. The function gets int32 or int64.
+    counts: bool = False
+    # The function gets a masked tensor if an element is missing. Other inputs refuse one.
+    takes_missing: bool = False
+    # Untyped strings that all spell integers are taken for integers.
+    prefers_integers: bool = False
     # The answer depends on how its elements are ordered.
     ordered: bool = False
+    # For a table: the function also works on Tables, with keys that have a row for each.
+    stacks: bool = False
     # The operator changes it in place; "seldom" tries without a writer's lock first.
     changes: Literal["always", "seldom"] | None = None
 
@@ -45,7 +53,11 @@ class Input:
 
 
 def lengths_of(*cuts: str, doc: str | None = None) -> Input:
-    return Input(doc or f"How many items of {cuts[0]} each row has.", IDS, rank=1, cuts=cuts)
+    return Input(doc or f"How many items of {cuts[0]} each row has.", INTEGERS, rank=1, cuts=cuts, counts=True)
+
+
+def positions(doc: str, *, rank: int | None = None, picks: str | None = None) -> Input:
+    return Input(doc, INTEGERS, rank=rank, picks=picks, counts=True)
 
 
 @dataclass(frozen=True)

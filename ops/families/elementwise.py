@@ -1,6 +1,9 @@
-"""Comparisons, logic and conversion, element by element. Inputs broadcast by numpy's rule."""
+"""Comparisons, logic and conversion, element by element. Inputs broadcast by numpy's rule.
 
-from typing import Annotated
+Rows give rows of the same lengths. Beside rows, a tensor of shape [rows, 1] has one value for each row.
+"""
+
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -8,12 +11,14 @@ from ops.declare.arguments import Choice, DTypeName
 from ops.declare.operator import Operator, op
 from ops.declare.parts import Example, Input, typed
 from ops.kernels.arrays import Array
-from ops.tables.tables import Index
+from ops.kernels.text_order import compare_pairs
+from ops.tables.tables import distinct_strings
 from ops.values.broadcasting import broadcast
 from ops.values.casting import convert
 from ops.values.dtypes import ALL, BOOL, NUMBERS
 from ops.values.operands import Value, spec_of
 from ops.values.spec import Spec
+from ops.values.strings import Strings, Tensor, cells_of, concatenate, on_one_text, with_cells
 
 _CASTABLE = NUMBERS + BOOL
 
@@ -22,17 +27,29 @@ def _predicate_rule(x: Spec, y: Spec) -> Spec:
     return Spec("bool", broadcast(x.shape, y.shape, "inputs.y"))
 
 
+def _compare_strings(ufunc: np.ufunc, x: Strings, y: Strings) -> Array:
+    if x.shape == y.shape or 1 in (x.size, y.size):
+        signs = compare_pairs(x.text, x.spans.ravel(), y.text, y.spans.ravel())
+        return np.asarray(ufunc(signs, 0)).reshape(np.broadcast_shapes(x.shape, y.shape))
+    # Each string meets many others, so ranking them once is cheaper.
+    _, ranks = distinct_strings(concatenate((x.ravel(), y.ravel())))
+    return np.asarray(ufunc(ranks[: x.size].reshape(x.shape), ranks[x.size :].reshape(y.shape)))
+
+
 def _predicate(name: str, ufunc: np.ufunc, dtypes: tuple[str, ...], doc: str, *examples: Example) -> Operator:
     ordered = ufunc in (np.less, np.less_equal, np.greater, np.greater_equal)
     left, right = (Input(f"The {side} side.", dtypes, same="T", ordered=ordered) for side in ("left", "right"))
 
-    @op(name=name, doc=doc, outputs={"out": "bool, in the broadcast shape."}, rule=_predicate_rule, examples=examples)
-    def apply(x: Annotated[Array, left], y: Annotated[Array, right]) -> Array:
-        if x.dtype.hasobject and np.broadcast(x, y).size > 8 * (x.size + y.size):
-            # Each string meets many others, so ranking them once is cheaper, and frees the GIL.
-            ranks = Index.of(np.array(sorted({*x.flat, *y.flat}), object))
-            x, y = ranks.find(x.ravel()).reshape(x.shape), ranks.find(y.ravel()).reshape(y.shape)
-        return np.asarray(ufunc(x, y))
+    @op(
+        name=name,
+        doc=doc,
+        outputs={"out": "bool, in the broadcast shape."},
+        rule=_predicate_rule,
+        examples=examples,
+        elementwise=True,
+    )
+    def apply(x: Annotated[Any, left], y: Annotated[Any, right]) -> Array:
+        return _compare_strings(ufunc, x, y) if isinstance(x, Strings) else np.asarray(ufunc(x, y))
 
     return apply
 
@@ -58,6 +75,7 @@ equal = _comparison(
     "equals",
     [False, True, False],
     Example("strings", {"x": ["a", "b"], "y": "b"}, {"out": [False, True]}),
+    Example("rows", {"x": {"rows": [[1, 2], [2]]}, "y": 2}, {"out": {"lengths": [2, 1], "data": [False, True, True]}}),
     Example("mixed dtypes", {"x": typed("int32", [1]), "y": typed("int64", [1])}, fails="Cast"),
 )
 not_equal = _comparison("NotEqual", np.not_equal, "differs from", [True, False, True])
@@ -82,6 +100,7 @@ exactly_one = _connective("Xor", np.logical_xor, "exactly one of x and y is true
     name="Not",
     outputs={"out": "bool, in the shape of x."},
     rule=lambda x: x,
+    elementwise=True,
     examples=[Example("flip a mask", {"x": [True, False]}, {"out": [False, True]})],
 )
 def negate(x: Annotated[Array, Input("The mask to flip.", BOOL)]) -> Array:
@@ -96,15 +115,17 @@ def _where_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
 @op(
     outputs={"out": "The dtype of x, in the broadcast shape."},
     rule=_where_rule,
+    elementwise=True,
     examples=[Example("fall back to 0", {"condition": [True, False], "x": [7, 8], "y": 0}, {"out": [7, 0]})],
 )
 def where(
     condition: Annotated[Array, Input("Which side to take.", BOOL)],
-    x: Annotated[Array, Input("Taken where the condition is true.", same="T")],
-    y: Annotated[Array, Input("Taken elsewhere.", same="T")],
-) -> Array:
+    x: Annotated[Tensor, Input("Taken where the condition is true.", same="T")],
+    y: Annotated[Tensor, Input("Taken elsewhere.", same="T")],
+) -> Tensor:
     """Choose between x and y, element by element."""
-    return np.where(condition, x, y)
+    x, y = on_one_text((x, y))
+    return with_cells(x, np.where(condition, cells_of(x), cells_of(y)))
 
 
 @op(
@@ -115,14 +136,17 @@ def where(
         Example("a scalar has one element", {"x": 0}, {"out": [False]}),
     ],
 )
-def is_empty(x: Annotated[Value, Input("Any value.", kinds=("tensor", "map", "index"), reads_part=True)]) -> Array:
-    """Test whether a tensor has no elements, or a map or index no keys."""
+def is_empty(
+    x: Annotated[Value, Input("Any value.", kinds=("tensor", "map", "index", "rows"), reads_part=True)],
+) -> Array:
+    """Test whether a tensor or rows have no elements, or a map or index no keys."""
     return np.array([spec_of(x).size == 0])
 
 
 @op(
     outputs={"out": "The dtype `to`, in the shape of x."},
     rule=lambda x, *, to, overflow: Spec(to, x.shape),
+    elementwise=True,
     examples=[
         Example("drop fractions", {"x": [1.9, -1.9]}, {"out": [1, -1]}, args={"to": "int32"}),
         Example("wrap on request", {"x": [300]}, {"out": [44]}, args={"to": "uint8", "overflow": "wrap"}),

@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
-import xxhash
 
 from ops.declare.arguments import Argument, Integer
 from ops.declare.operator import op
@@ -15,11 +14,13 @@ from ops.declare.parts import Example, Input, typed
 from ops.errors import Invalid, quote
 from ops.kernels.arrays import Array
 from ops.kernels.intrinsics import choose, multiply_high
-from ops.kernels.jit import Buffer, Ids, IdsOut, IntsOut, kernel
+from ops.kernels.jit import Buffer, Bytes, Ids, IdsOut, IntsOut, Longs, LongsOut, kernel
+from ops.kernels.xxh64 import xxh64
+from ops.values.casting import flip_sign
 from ops.values.dtypes import BOUNDS, IDS, NUMBERS
 from ops.values.scalars import read_scalar
 from ops.values.spec import Spec
-from ops.values.strings import in_batches
+from ops.values.strings import Strings
 
 _BLOCK = 256
 _MAX_BOUNDARIES = 1 << 20
@@ -41,9 +42,16 @@ class Edges(tuple[float, ...]):
 
     @cached_property
     def floors(self) -> Array:
-        """An integer is above a boundary just when it is above its floor. Those below int64 are left out."""
-        low, high = BOUNDS["int64"]
-        return np.array([math.floor(min(edge, high)) for edge in self if edge >= low], np.int64)
+        return self._floors("int64")
+
+    @cached_property
+    def unsigned_floors(self) -> Array:
+        return flip_sign(self._floors("uint64"))
+
+    def _floors(self, dtype: str) -> Array:
+        """An integer is above a boundary just when it is above its floor. Those below the dtype are left out."""
+        low, high = BOUNDS[dtype]
+        return np.array([math.floor(min(edge, high)) for edge in self if edge >= low], dtype)
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,7 @@ class Boundaries(Argument):
 @op(
     outputs={"out": "int32, in the shape of data."},
     rule=lambda data, *, boundaries: Spec("int32", data.shape),
+    elementwise=True,
     examples=[
         Example(
             "on and between boundaries", {"data": [0.5, 1, 1.5, 9]}, {"out": [0, 0, 1, 2]}, args={"boundaries": [1, 2]}
@@ -85,13 +94,12 @@ def bucketize(
     """
     if not isinstance(boundaries, Edges):
         return np.zeros(data.shape, np.int32)
-    edges = (
-        boundaries.floors
-        if data.dtype.kind != "f"
-        else boundaries.singles
-        if data.dtype == np.float32
-        else boundaries.doubles
-    )
+    if data.dtype == np.uint64:
+        data, edges = flip_sign(data), boundaries.unsigned_floors
+    elif data.dtype.kind != "f":
+        edges = boundaries.floors
+    else:
+        edges = boundaries.singles if data.dtype == np.float32 else boundaries.doubles
     below_all = len(boundaries) - len(edges)
     buckets = np.zeros(data.shape, np.int32)
     if len(edges):
@@ -126,6 +134,7 @@ def _index_hash_rule(indices: Spec, *, seed: int, modulo: int) -> Spec:
 @op(
     outputs={"hashed": "The dtype and shape of indices, from 0 to modulo - 1."},
     rule=_index_hash_rule,
+    elementwise=True,
     # 1 is the bytes 1, 0, 0, 0, so it hashes to 65537^3 modulo 2^32, which is 196609.
     examples=[Example("int32 ids", {"indices": typed("int32", [0, 1])}, {"hashed": [0, 609]}, args={"modulo": 1000})],
 )
@@ -174,19 +183,23 @@ def _hash_ids(ids: Ids, seed: int, modulo: int, hashed: IdsOut) -> None:
 @op(
     outputs={"hashed": "int64, in the shape of x, from 0 to modulo - 1."},
     rule=lambda x, *, modulo, seed: Spec("int64", x.shape),
+    elementwise=True,
     # XXH64 of "" is 17241709254077376921, and of "a" 15154266338359012955.
     examples=[Example("two strings", {"x": ["", "a"]}, {"hashed": [921, 955]}, args={"modulo": 1000})],
 )
 def string_hash(
-    x: Annotated[Array, Input("Strings, in any shape.", ("string",))],
+    x: Annotated[Strings, Input("Strings, in any shape.", ("string",))],
     *,
     modulo: Annotated[int, Integer("The number of buckets.", low=1)],
     seed: Annotated[int, Integer("The XXH64 seed.", low=0, high=2**64 - 1)] = 0,
 ) -> Array:
     """Hash strings into buckets: the unsigned XXH64 of their UTF-8 bytes, modulo `modulo`."""
-    hashed = np.empty(x.size, np.uint64)
-    for span, batch in in_batches(x.ravel()):
-        digests = map(xxhash.xxh64_intdigest, map(str.encode, batch), repeat(seed))
-        hashed[span] = np.fromiter(digests, np.uint64, len(batch))
-    hashed %= np.uint64(modulo)
-    return hashed.view(np.int64).reshape(x.shape)
+    hashed = np.empty(x.shape, np.int64)
+    _hash_strings(x.text, x.spans.ravel(), seed - (seed >> 63 << 64), modulo, hashed.ravel())
+    return hashed
+
+
+@kernel
+def _hash_strings(text: Bytes, spans: Longs, seed: int, modulo: int, hashed: LongsOut) -> None:
+    for i in range(len(spans)):
+        hashed[i] = xxh64(text, spans[i], np.uint64(seed)) % np.uint64(modulo)

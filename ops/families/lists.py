@@ -6,17 +6,17 @@ import numpy as np
 
 from ops.declare.arguments import Choice, Integer
 from ops.declare.operator import op
-from ops.declare.parts import Example, Input, lengths_of
+from ops.declare.parts import Example, Input, Output, lengths_of, positions
 from ops.errors import Invalid
 from ops.kernels.arrays import INT32_MAX, Array
 from ops.kernels.jit import Bytes, Ids, IdsOut, IntsOut, Longs, kernel
-from ops.kernels.segments import join_runs, offsets_of
-from ops.values.dtypes import BOOL, IDS
-from ops.values.operands import Rows
+from ops.values.columns import Lengths, Rows, gather_runs
+from ops.values.dtypes import BOOL
 from ops.values.spec import Spec, common_extent
+from ops.values.strings import Tensor
 
-Lengths = Annotated[Array, lengths_of(doc="How many items each row has.")]
-Items = Annotated[Array, Input("The items of all rows, along the first axis.", min_rank=1)]
+Counts = Annotated[Lengths, lengths_of(doc="How many items each row has.")]
+Items = Annotated[Tensor, Input("The items of all rows, along the first axis.", min_rank=1)]
 
 
 def _fewer_rows(data: Spec) -> Spec:
@@ -32,7 +32,25 @@ def _fewer_rows(data: Spec) -> Spec:
 )
 def split_rows(rows: Annotated[Rows, Input("Ragged rows.", kinds=("rows",), reads_part=True)]) -> tuple[Any, Any]:
     """Turn rows into lengths and values, for the later steps of a pipeline."""
-    return rows.lengths, rows.values
+    return rows.lengths.counts, rows.values
+
+
+@op(
+    outputs={"rows": Output("The same items, as one value.", "rows")},
+    rule=lambda lengths, values: values.in_rows(lengths.shape[0]),
+    examples=[
+        Example(
+            "three rows",
+            {"lengths": [2, 0, 1], "values": [5, 1, 9]},
+            {"rows": {"lengths": [2, 0, 1], "data": [5, 1, 9]}},
+        )
+    ],
+)
+def make_rows(lengths: Annotated[Lengths, lengths_of("values")], values: Items) -> Rows:
+    """Turn lengths and values into rows, which a blob or a reply can hold as one value."""
+    return (
+        Rows(lengths, values) if lengths.dtype == np.int32 else Rows.checked(lengths.counts, values, "inputs.lengths")
+    )
 
 
 @op(
@@ -40,26 +58,26 @@ def split_rows(rows: Annotated[Rows, Input("Ragged rows.", kinds=("rows",), read
     rule=lambda lengths: Spec("int32", (*lengths.shape, 2)),
     examples=[Example("three rows", {"lengths": [2, 0, 3]}, {"ranges": [[0, 2], [2, 0], [2, 3]]})],
 )
-def lengths_to_ranges(lengths: Lengths) -> Array:
+def lengths_to_ranges(lengths: Counts) -> Array:
     """Give each row's start and length."""
-    starts = offsets_of(lengths)[:-1]
+    starts = lengths.offsets[:-1]
     if len(starts) and starts[-1] > INT32_MAX:
         raise Invalid(f"A row must start within int32; got {starts[-1]}.", "inputs.lengths", code="out_of_range")
     ranges = np.empty((len(lengths), 2), np.int32)
-    ranges[:, 0], ranges[:, 1] = starts, lengths
+    ranges[:, 0], ranges[:, 1] = starts, lengths.counts
     return ranges
 
 
 @op(
     outputs={"segment_ids": "int32, one for each item."},
     rule=lambda lengths: Spec("int32", (None,)),
-    extent=lambda lengths: lengths.sum(),
+    extent=lambda lengths: lengths.total,
     examples=[Example("three rows", {"lengths": [2, 0, 1]}, {"segment_ids": [0, 0, 2]})],
 )
-def lengths_to_segment_ids(lengths: Lengths) -> Array:
+def lengths_to_segment_ids(lengths: Counts) -> Array:
     """Give the row number of each item."""
-    segment_ids = np.empty(lengths.sum(), np.int32)
-    _number_items(lengths, segment_ids)
+    segment_ids = np.empty(lengths.total, np.int32)
+    _number_items(lengths.counts, segment_ids)
     return segment_ids
 
 
@@ -100,7 +118,7 @@ def _segment_count(segment_ids: Array) -> int:
     ],
 )
 def segment_ids_to_lengths(
-    segment_ids: Annotated[Array, Input("A vector of row numbers that never decrease.", IDS)],
+    segment_ids: Annotated[Array, positions("A vector of row numbers that never decrease.")],
 ) -> Array:
     """Count the items of each row, from the items' row numbers."""
     lengths = np.zeros(_segment_count(segment_ids), np.int32)
@@ -127,18 +145,18 @@ def _count_items(ids: Ids, lengths: IntsOut) -> None:
 @op(
     outputs={"out": "The chosen rows' items, end to end."},
     rule=lambda items, lengths, indices: _fewer_rows(items),
-    extent=lambda items, lengths, indices: lengths[indices].sum(),
+    extent=lambda items, lengths, indices: lengths.counts[indices].sum(),
     examples=[
         Example("last row, then first", {"items": [1, 2, 3], "lengths": [2, 1], "indices": [1, 0]}, {"out": [3, 1, 2]})
     ],
 )
 def lengths_gather(
-    items: Items,
-    lengths: Annotated[Array, lengths_of("items")],
-    indices: Annotated[Array, Input("The rows to take; they may repeat.", IDS, rank=1, picks="lengths")],
-) -> Array:
+    items: Annotated[Tensor, Input("The items of all rows, along the first axis.", min_rank=1, reads_part=True)],
+    lengths: Annotated[Lengths, lengths_of("items")],
+    indices: Annotated[Array, positions("The rows to take; they may repeat.", rank=1, picks="lengths")],
+) -> Tensor:
     """Join chosen rows of a list."""
-    return join_runs(items, offsets_of(lengths)[indices], lengths[indices])
+    return gather_runs(items, lengths.offsets[indices], lengths.counts[indices])
 
 
 @op(
@@ -154,16 +172,16 @@ def lengths_gather(
     ],
 )
 def lengths_truncate(
-    lengths: Annotated[Array, lengths_of("data")],
+    lengths: Annotated[Lengths, lengths_of("data")],
     data: Items,
     *,
     max_length: Annotated[int, Integer("How many items a row may keep.", low=0)],
     keep: Annotated[str, Choice("Which end of a longer row to keep.", ("first", "last"))] = "first",
-) -> tuple[Array, Array]:
+) -> tuple[Array, Tensor]:
     """Cut every row to a greatest length."""
-    offsets = offsets_of(lengths)
-    kept = np.minimum(lengths, min(max_length, INT32_MAX), dtype=np.int64)
-    return kept.astype(np.int32), join_runs(data, offsets[:-1] if keep == "first" else offsets[1:] - kept, kept)
+    offsets = lengths.offsets
+    kept = np.minimum(lengths.counts, min(max_length, INT32_MAX), dtype=np.int64)
+    return kept.astype(np.int32), gather_runs(data, offsets[:-1] if keep == "first" else offsets[1:] - kept, kept)
 
 
 def _boolean_mask_rule(data: Spec, mask: Spec) -> Spec:
@@ -178,24 +196,24 @@ def _boolean_mask_rule(data: Spec, mask: Spec) -> Spec:
 )
 def boolean_mask(
     data: Items, mask: Annotated[Array, Input("True for each item to keep.", BOOL, rank=1, needs_scratch=True)]
-) -> Array:
+) -> Tensor:
     """Keep the items where a mask is true."""
     # Unlike data[mask], this takes no branch per item, so a random mask costs no more.
     return data.take(mask.nonzero()[0], axis=0, mode="clip")
 
 
 @op(
-    outputs={"masked_lengths": "The dtype and shape of lengths."},
+    outputs={"masked_lengths": "The shape of lengths: int32 if they are, else int64."},
     rule=lambda lengths, mask: lengths,
     examples=[Example("two rows", {"lengths": [2, 1], "mask": [True, False, True]}, {"masked_lengths": [1, 1]})],
 )
 def boolean_mask_lengths(
-    lengths: Annotated[Array, lengths_of("mask")],
+    lengths: Annotated[Lengths, lengths_of("mask")],
     mask: Annotated[Array, Input("True for each item to keep.", BOOL, rank=1)],
 ) -> Array:
     """Count the true values in each row: the lengths that go with BooleanMask."""
-    counts = np.empty_like(lengths)
-    _count_true(mask.view(np.uint8), offsets_of(lengths), counts)
+    counts = np.empty_like(lengths.counts)
+    _count_true(mask.view(np.uint8), lengths.offsets, counts)
     return counts
 
 

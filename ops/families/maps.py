@@ -1,5 +1,6 @@
-"""Maps from int32, int64 or string keys to int32 or int64 values, in order of first insertion."""
+"""Maps from int32, int64, uint64 or string keys to int32 or int64 values, in order of first insertion."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -10,16 +11,19 @@ from ops.declare.parts import Example, Input, Output, typed
 from ops.errors import Invalid, quote
 from ops.kernels.arrays import Array
 from ops.tables.tables import Map, OnDuplicate
-from ops.values.dtypes import IDS, KEYS
+from ops.values.columns import Column, unmasked
+from ops.values.dtypes import IDS, KEYS, QUERIES
 from ops.values.scalars import read_integer
 from ops.values.spec import Spec, common_extent
+from ops.values.strings import Tensor
 
 _ON_DUPLICATE = ("first", "last", "error")
 _SMALL_MAP = {"key_dtype": "int64", "value_dtype": "int32", "keys": [7, 8], "values": [1, 2]}
 _STORED = {"blob": "vocab"}
 _COUNT = Spec("int64", ())
 
-Queries = Annotated[Array, Input("Any shape. Integers may have either width.", KEYS, same="K", any_width=True)]
+_KEYS = Input("Any shape. Integers of any dtype count by value.", QUERIES, same="K", any_width=True)
+Queries = Annotated[Column, replace(_KEYS, takes_missing=True)]
 Values = Annotated[Array, Input("One for each key; the shape is ignored.", IDS, same="V")]
 ChangedMap = Annotated[
     Map,
@@ -67,7 +71,7 @@ def _key_value_to_map_rule(keys: Spec, values: Spec, *, on_duplicate: str) -> Sp
     ],
 )
 def key_value_to_map(
-    keys: Annotated[Array, Input("Any shape.", KEYS)],
+    keys: Annotated[Tensor, Input("Any shape.", KEYS)],
     values: Values,
     *,
     on_duplicate: Annotated[OnDuplicate, Choice("Which value a repeated key gets.", _ON_DUPLICATE)] = "first",
@@ -81,7 +85,7 @@ def key_value_to_map(
     rule=lambda map: (Spec(map.dtype, map.shape), Spec(map.value_dtype, map.shape)),
     examples=[Example("read a map out", {"map": _SMALL_MAP}, {"keys": [7, 8], "values": [1, 2]})],
 )
-def map_to_key_value(map: Annotated[Map, Input("The map to read.", kinds=("map",))]) -> tuple[Array, ...]:
+def map_to_key_value(map: Annotated[Map, Input("The map to read.", kinds=("map",))]) -> tuple[Tensor, ...]:
     """List a map's keys and values.
 
     They come in order of first insertion. After MapErase the order is unspecified, but the same
@@ -98,25 +102,29 @@ def _map_lookup_rule(map: Spec, keys: Spec, *, missing: str, default: int) -> tu
 @op(
     outputs={"values": "The map's value dtype, in the shape of keys.", "found": "bool, in the shape of keys."},
     rule=_map_lookup_rule,
+    elementwise=True,
     examples=[
         Example("one key is absent", {"map": _SMALL_MAP, "keys": [8, 9]}, {"values": [2, -1], "found": [True, False]}),
+        Example("a missing key", {"map": _SMALL_MAP, "keys": [None, 7]}, {"values": [-1, 1], "found": [False, True]}),
         Example("in a stored map", {"map": _STORED, "keys": [7]}, {"values": [1]}, after="KeyValueToMap"),
         Example("every key must be there", {"map": _SMALL_MAP, "keys": [9]}, args={"missing": "error"}, fails="key 9"),
     ],
 )
 def map_lookup(
-    map: Annotated[Map, Input("The map to read.", kinds=("map",), same="K", reads_part=True)],
+    map: Annotated[Map, Input("The map to read.", kinds=("map",), same="K", reads_part=True, stacks=True)],
     keys: Queries,
     *,
     missing: Annotated[str, Choice("What an absent key gives.", ("default", "error"))] = "default",
     default: Annotated[int, Integer("The value for an absent key.")] = -1,
 ) -> tuple[Array, Array]:
-    """Look keys up in a map."""
-    values, found = map.lookup(keys.ravel(), default)
+    """Look keys up in a map. A missing key is not found."""
+    values, found = map.lookup(keys, default)
     if missing == "error" and not found.all():
         absent = int(found.argmin())
-        raise Invalid(f"The map has no key {quote(keys.flat[absent])}.", f"inputs.keys[{absent}]", code="missing_key")
-    return values.reshape(keys.shape), found.reshape(keys.shape)
+        plain, valid = unmasked(keys)
+        key = plain.item(absent) if valid is None or valid.item(absent) else None
+        raise Invalid(f"The map has no key {quote(key)}.", f"inputs.keys[{absent}]", code="missing_key")
+    return values, found
 
 
 def _map_update_rule(map: Spec, keys: Spec, values: Spec, *, on_duplicate: str) -> Spec:
@@ -139,7 +147,7 @@ def _map_update_rule(map: Spec, keys: Spec, values: Spec, *, on_duplicate: str) 
 )
 def map_update(
     map: ChangedMap,
-    keys: Annotated[Array, Input("Any shape.", KEYS, same="K")],
+    keys: Annotated[Tensor, _KEYS],
     values: Values,
     *,
     on_duplicate: Annotated[
@@ -155,6 +163,6 @@ def map_update(
     rule=lambda map, keys: _COUNT,
     examples=[Example("one key is absent", {"map": _STORED, "keys": [8, 99]}, {"erased": 1}, after="KeyValueToMap")],
 )
-def map_erase(map: ChangedMap, keys: Queries) -> Array:
+def map_erase(map: ChangedMap, keys: Annotated[Tensor, _KEYS]) -> Array:
     """Remove keys from a map. Absent keys are ignored."""
     return np.array(map.erase(keys.ravel()))

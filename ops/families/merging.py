@@ -1,6 +1,6 @@
 """Set operations on id lists, row by row."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -13,10 +13,14 @@ from ops.kernels.jit import Ids, IdsOut, Longs, LongsOut, kernel
 from ops.kernels.rowsets import is_in_row, keep_first_in_rows
 from ops.kernels.rowsort import sort_unique_rows
 from ops.kernels.segments import offsets_of
-from ops.tables.tables import Index
+from ops.tables.tables import Index, distinct_strings
+from ops.values.casting import flip_sign
+from ops.values.columns import Lengths
 from ops.values.dtypes import IDS
 from ops.values.spec import Spec, common_extent
+from ops.values.strings import Strings, Tensor, concatenate
 
+_MERGED = (*IDS, "uint32", "uint64", "string")
 _SAME_BATCH = "Every list must have the same number of rows"
 _HISTORIES = {"values_0": {"rows": [[5, 1], [9]]}, "values_1": {"rows": [[5], [2]]}}
 
@@ -38,20 +42,40 @@ def _merge_rule(lengths: list[Spec], values: list[Spec], *, order: str) -> tuple
             {"merged_lengths": [2, 2], "merged_values": [1, 5, 2, 9]},
         ),
         Example("as rows, newest last", _HISTORIES, {"merged_values": [1, 5, 9, 2]}, args={"order": "last_seen"}),
+        Example(
+            "strings",
+            {"values_0": {"rows": [["b", "a"]]}, "values_1": {"rows": [["a"]]}},
+            {"merged_values": ["a", "b"]},
+        ),
         Example("lengths that do not add up", {"lengths_0": [1], "values_0": [5, 1]}, fails="must add up to 2"),
     ],
 )
 def merge_id_lists(
-    lengths: Annotated[list[Array], lengths_of("values")],
-    values: Annotated[list[Array], Input("The ids of all rows, end to end.", IDS, rank=1, same="T")],
+    lengths: Annotated[list[Lengths], lengths_of("values")],
+    values: Annotated[
+        list[Any], Input("The ids of all rows, end to end.", _MERGED, rank=1, same="T", prefers_integers=True)
+    ],
     *,
     order: Annotated[str, Choice("The order within a row.", ("ascending", "first_seen", "last_seen"))] = "ascending",
-) -> tuple[Array, Array]:
+) -> tuple[Array, Tensor]:
     """Give each row's union over one or more id lists, without repeats.
 
     List 0 is read first. "first_seen" keeps each id where it first appears and "last_seen" where
-    it last does, so that a merged history can be cut to its newest ids.
+    it last does, so that a merged history can be cut to its newest ids. Strings ascend by code point.
     """
+    if isinstance(values[0], Strings):
+        distinct, ranks = distinct_strings(concatenate(values))
+        counts, merged = _merge(
+            lengths, np.split(ranks, np.cumsum([len(each) for each in values[:-1]], dtype=int)), order
+        )
+        return counts, distinct[merged]
+    if values[0].dtype.kind == "u":
+        counts, merged = _merge(lengths, [flip_sign(each.astype(np.uint64, copy=False)) for each in values], order)
+        return counts, flip_sign(merged).astype(values[0].dtype, copy=False)
+    return _merge(lengths, values, order)
+
+
+def _merge(lengths: list[Lengths], values: list[Array], order: str) -> tuple[Array, Array]:
     joined, offsets = _join_rows(lengths, values)
     if order == "ascending":
         return sort_unique_rows(joined, offsets)
@@ -61,9 +85,9 @@ def merge_id_lists(
     return merged_lengths[::-1].copy(), merged[::-1].copy()
 
 
-def _join_rows(lengths: list[Array], values: list[Array]) -> tuple[Array, Array]:
+def _join_rows(lengths: list[Lengths], values: list[Array]) -> tuple[Array, Array]:
     """Put row 0 of every list first, then row 1 of every list, and so on."""
-    counts = np.array(lengths, np.int64)
+    counts = np.array([each.counts for each in lengths], np.int64)
     offsets = offsets_of(np.add.reduce(counts))
     if offsets[-1] > INT32_MAX:
         raise TooLarge(f"The lists may hold {INT32_MAX} ids in all; got {offsets[-1]}.", "inputs")
@@ -102,9 +126,9 @@ def _is_in_rule(lengths: Spec, values: Spec, other_lengths: Spec, other_values: 
     ],
 )
 def lengths_is_in(
-    lengths: Annotated[Array, lengths_of("values")],
+    lengths: Annotated[Lengths, lengths_of("values")],
     values: Annotated[Array, Input("The values to test.", rank=1, same="T", needs_scratch=True)],
-    other_lengths: Annotated[Array, lengths_of("other_values")],
+    other_lengths: Annotated[Lengths, lengths_of("other_values")],
     other_values: Annotated[Array, Input("The values to look among.", rank=1, same="T", needs_scratch=True)],
 ) -> Array:
     """Test whether each value is in the same row of another list.
@@ -112,20 +136,20 @@ def lengths_is_in(
     Floats compare as in Equal: NaN is never found, and -0 equals 0.
     """
     codes, other_codes = _as_ids(values, other_values)
-    mask = is_in_row(codes, offsets_of(lengths), other_codes, offsets_of(other_lengths))
+    mask = is_in_row(codes, lengths.offsets, other_codes, other_lengths.offsets)
     if values.dtype.kind == "f":
         mask &= values == values
     return mask
 
 
-def _as_ids(values: Array, others: Array) -> tuple[Array, Array]:
+def _as_ids(values: Any, others: Any) -> tuple[Array, Array]:
     """Integers that are equal just where the values are."""
-    if values.dtype.hasobject:
+    if isinstance(values, Strings):
         vocabulary = Index("string")
         other_ids = vocabulary.extend(others)
         return vocabulary.find(values), other_ids
     if values.dtype.kind == "f":
         # Adding 0 turns -0 into 0.
         return np.add(values, 0, dtype=np.float64).view(np.int64), np.add(others, 0, dtype=np.float64).view(np.int64)
-    width = np.promote_types(values.dtype, np.int32)
+    width = np.int32 if np.can_cast(values.dtype, np.int32) else np.int64
     return values.astype(width, copy=False), others.astype(width, copy=False)

@@ -11,10 +11,12 @@ from ops.declare.parts import Example, Input, Output, lengths_of
 from ops.errors import Invalid
 from ops.kernels.arrays import INT32_MAX, Array
 from ops.kernels.jit import Buffer, Longs, kernel
-from ops.kernels.segments import join_runs, offsets_of
+from ops.kernels.segments import offsets_of
+from ops.values.columns import Lengths, gather_runs
 from ops.values.dtypes import FLOATS, NAME_OF
 from ops.values.scalars import Scalar, read_scalar
 from ops.values.spec import Spec, common_extent
+from ops.values.strings import Strings, Tensor, cells_of, on_one_text, with_cells
 
 _WIDTHS = ("uint8", "uint16", "uint32", "uint64")
 Bits = Annotated[Array, Buffer(_WIDTHS)]
@@ -35,8 +37,8 @@ def _pack_rule(lengths: Spec, data: Spec, *, max_length: int, **args: Any) -> tu
     return Spec(data.dtype, (*batch, *data.shape[1:])), Spec("bool", batch) if args["return_presence_mask"] else None
 
 
-def _width(lengths: Array, data: Array, *, max_length: int, **_: Any) -> int:
-    return max_length if max_length >= 0 else int(lengths.max(initial=0))
+def _width(lengths: Lengths, data: Tensor, *, max_length: int, **_: Any) -> int:
+    return max_length if max_length >= 0 else int(lengths.counts.max(initial=0))
 
 
 @op(
@@ -62,15 +64,15 @@ def _width(lengths: Array, data: Array, *, max_length: int, **_: Any) -> int:
     ],
 )
 def pack_segments(
-    lengths: Annotated[Array, lengths_of("data")],
-    data: Annotated[Array, Input("The items of all rows, along the first axis.", min_rank=1)],
+    lengths: Annotated[Lengths, lengths_of("data")],
+    data: Annotated[Tensor, Input("The items of all rows, along the first axis.", min_rank=1)],
     *,
     max_length: Annotated[int, Integer("The width; -1 for that of the longest row.", low=-1)] = -1,
     pad_minf: Annotated[bool, Flag("Whether to pad floats with -Infinity.")] = False,
     return_presence_mask: Annotated[bool, Flag("Whether to make presence_mask.")] = False,
     pad_value: Annotated[Scalar | None, Argument('What to pad with, in place of 0 or "".')] = None,
     pad_side: Annotated[str, Choice("Where the padding goes.", ("right", "left"))] = "right",
-) -> tuple[Array, Array | None]:
+) -> tuple[Tensor, Array | None]:
     """Pad the rows of a list to one width.
 
     A row longer than max_length loses its tail, whichever side is padded. To keep its newest
@@ -78,17 +80,16 @@ def pack_segments(
     """
     rows, width = len(lengths), _width(lengths, data, max_length=max_length)
     shape, item_size, left = (rows, width, *data.shape[1:]), prod(data.shape[1:]), pad_side == "left"
-    padding = np.array([_padding(NAME_OF[data.dtype], pad_minf, pad_value)], data.dtype)
-    offsets = offsets_of(lengths)
-    if data.dtype.hasobject:
-        # Strings are counted references, so their positions are packed, and numpy moves them.
-        positions = _packed(np.arange(data.size), np.array([-1]), offsets, item_size, shape, left)
-        packed = np.append(data, padding).take(positions)
+    filler: Any = _padding(NAME_OF[data.dtype], pad_minf, pad_value)
+    if isinstance(data, Strings) and filler:
+        data, padding = on_one_text((data, Strings.of([filler])))
     else:
-        packed = _packed(data, padding, offsets, item_size, shape, left)
+        # The empty string's span is 0 in any text.
+        padding = np.array([0 if filler == "" else filler], cells_of(data).dtype)
+    packed = with_cells(data, _packed(cells_of(data), cells_of(padding), lengths.offsets, item_size, shape, left))
     if not return_presence_mask:
         return packed, None
-    kept = offsets_of(np.minimum(lengths, min(width, INT32_MAX)))
+    kept = offsets_of(np.minimum(lengths.counts, min(width, INT32_MAX)))
     return packed, _packed(np.ones(kept[-1], bool), np.zeros(1, bool), kept, 1, shape[:2], left)
 
 
@@ -133,13 +134,13 @@ def _unpack_rule(lengths: Spec, packed: Spec) -> Spec:
     ],
 )
 def unpack_segments(
-    lengths: Annotated[Array, lengths_of(doc="How many real items each row of packed starts with.")],
-    packed: Annotated[Array, Input("Shape [rows, width, ...], padded on the right.", min_rank=2)],
-) -> Array:
+    lengths: Annotated[Lengths, lengths_of(doc="How many real items each row of packed starts with.")],
+    packed: Annotated[Tensor, Input("Shape [rows, width, ...], padded on the right.", min_rank=2)],
+) -> Tensor:
     """Turn a padded batch back into a list."""
     rows, width, *item_shape = packed.shape
-    if rows and lengths.max() > width:
-        row = int(lengths.argmax())
-        detail = f"A length must be at most {width}, the width of packed; got {lengths[row]}."
+    if rows and lengths.counts.max() > width:
+        row = int(lengths.counts.argmax())
+        detail = f"A length must be at most {width}, the width of packed; got {lengths.counts[row]}."
         raise Invalid(detail, f"inputs.lengths[{row}]", code="out_of_range")
-    return join_runs(packed.reshape(rows * width, *item_shape), np.arange(rows) * width, lengths)
+    return gather_runs(packed.reshape(rows * width, *item_shape), np.arange(rows) * width, lengths.counts)

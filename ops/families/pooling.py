@@ -10,13 +10,13 @@ from typing import Annotated
 import numpy as np
 
 from ops.declare.operator import op
-from ops.declare.parts import Example, Input, lengths_of, typed
+from ops.declare.parts import Example, Input, lengths_of, positions, typed
 from ops.errors import Invalid
 from ops.kernels.arrays import Array
 from ops.kernels.reduction import reduce_rows
-from ops.kernels.segments import offsets_of
-from ops.values.casting import convert
-from ops.values.dtypes import BOOL, FLOATS, IDS, NAME_OF, NUMBERS
+from ops.values.casting import convert, flip_sign
+from ops.values.columns import Lengths
+from ops.values.dtypes import BOOL, FLOATS, NAME_OF, NUMBERS
 from ops.values.spec import Spec, common_extent
 
 _POOLED = NUMBERS + BOOL
@@ -27,12 +27,12 @@ _BAGS = {"data": typed("float32", [[1, 2], [3, 4], [5, 6]]), "indices": [0, 2, 1
 _ITEMS = Input("The items of all rows, along the first axis.", _POOLED, min_rank=1)
 
 Items = Annotated[Array, _ITEMS]
-Lengths = Annotated[Array, lengths_of("data")]
+ItemLengths = Annotated[Lengths, lengths_of("data")]
 Embeddings = Annotated[
     Array, Input("The embedding table, best as a stored blob.", _POOLED, min_rank=1, reads_part=True)
 ]
-Indices = Annotated[Array, Input("The table rows that each list row names.", IDS, rank=1, picks="data")]
-BagLengths = Annotated[Array, lengths_of("indices")]
+Indices = Annotated[Array, positions("The table rows that each list row names.", rank=1, picks="data")]
+BagLengths = Annotated[Lengths, lengths_of("indices")]
 
 
 def _sum_dtype(dtype: str, weights: str = "int64") -> str:
@@ -52,7 +52,7 @@ def _pooled(dtype: str, data: Spec, lengths: Spec) -> Spec:
 def _integer_sum(data: Array, indices: Array | None, weights: Array | None, offsets: Array) -> tuple[Array, Array]:
     """The sums modulo 2^64, and the multiple of 2^64 that each has lost."""
     wrapped = reduce_rows(data, indices, weights, offsets, "int64")
-    if data.dtype != np.int64 and weights is None:
+    if data.itemsize < 8 and weights is None:
         return wrapped, np.zeros(())
     if weights is not None and indices is not None:
         _check_products(data, indices, weights, offsets)
@@ -71,20 +71,20 @@ def _check_products(data: Array, indices: Array, weights: Array, offsets: Array)
         raise Invalid("A weight times a table entry does not fit int64.", "inputs.weights", code="out_of_range")
 
 
-def _sum(data: Array, indices: Array | None, lengths: Array, weights: Array | None = None) -> Array:
+def _sum(data: Array, indices: Array | None, lengths: Lengths, weights: Array | None = None) -> Array:
     dtype = _sum_dtype(NAME_OF[data.dtype], "int64" if weights is None else NAME_OF[weights.dtype])
     if dtype != "int64":
-        return reduce_rows(data, indices, weights, offsets_of(lengths), dtype)
-    sums, lost = _integer_sum(data, indices, weights, offsets_of(lengths))
+        return reduce_rows(data, indices, weights, lengths.offsets, dtype)
+    sums, lost = _integer_sum(data, indices, weights, lengths.offsets)
     if lost.any():
         raise Invalid(f"The sum of row {lost.nonzero()[0][0]} does not fit int64.", "inputs.data", code="out_of_range")
     return sums
 
 
-def _mean(data: Array, indices: Array | None, lengths: Array) -> Array:
-    counts = np.maximum(lengths, 1).reshape(-1, *[1] * (data.ndim - 1))
+def _mean(data: Array, indices: Array | None, lengths: Lengths) -> Array:
+    counts = np.maximum(lengths.counts, 1).reshape(-1, *[1] * (data.ndim - 1))
     if data.dtype.kind != "f":
-        wrapped, lost = _integer_sum(data, indices, None, offsets_of(lengths))
+        wrapped, lost = _integer_sum(data, indices, None, lengths.offsets)
         return np.asarray((wrapped + lost * 2.0**64) / counts)
     sums = _sum(data, indices, lengths)
     # Caffe2 multiplies by the reciprocal, which can differ from a division in the last bit.
@@ -100,7 +100,7 @@ def _mean(data: Array, indices: Array | None, lengths: Array) -> Array:
         Example("overflow", {"data": [2**62, 2**62], "lengths": [2]}, fails="does not fit int64"),
     ],
 )
-def lengths_sum(data: Items, lengths: Lengths) -> Array:
+def lengths_sum(data: Items, lengths: ItemLengths) -> Array:
     """Add up the items of each row."""
     return _sum(data, None, lengths)
 
@@ -110,7 +110,7 @@ def lengths_sum(data: Items, lengths: Lengths) -> Array:
     rule=lambda data, lengths: _pooled(_mean_dtype(data.dtype), data, lengths),
     examples=[Example("with an empty row", _LIST, {"out": [2.0, 0.0, 8.0]})],
 )
-def lengths_mean(data: Items, lengths: Lengths) -> Array:
+def lengths_mean(data: Items, lengths: ItemLengths) -> Array:
     """Average the items of each row."""
     return _mean(data, None, lengths)
 
@@ -120,9 +120,13 @@ def lengths_mean(data: Items, lengths: Lengths) -> Array:
     rule=lambda data, lengths: _pooled(data.dtype, data, lengths),
     examples=[Example("with an empty row", _LIST, {"out": [3, 0, 8]})],
 )
-def lengths_max(data: Annotated[Array, replace(_ITEMS, needs_scratch=True)], lengths: Lengths) -> Array:
+def lengths_max(data: Annotated[Array, replace(_ITEMS, needs_scratch=True)], lengths: ItemLengths) -> Array:
     """Take the greatest item of each row. Any NaN makes the result NaN."""
-    maxima = reduce_rows(data, None, None, offsets_of(lengths), _sum_dtype(NAME_OF[data.dtype]), maximum=True)
+    if data.dtype == np.uint64:
+        maxima = flip_sign(reduce_rows(flip_sign(data), None, None, lengths.offsets, "int64", maximum=True))
+        maxima[lengths.counts == 0] = 0
+        return maxima
+    maxima = reduce_rows(data, None, None, lengths.offsets, _sum_dtype(NAME_OF[data.dtype]), maximum=True)
     return maxima.astype(data.dtype, copy=False)
 
 
@@ -163,7 +167,7 @@ def sparse_lengths_weighted_sum(
     data: Embeddings,
     weights: Annotated[Array, Input("One for each index.", NUMBERS, rank=1)],
     indices: Indices,
-    lengths: Annotated[Array, lengths_of("indices", "weights")],
+    lengths: Annotated[Lengths, lengths_of("indices", "weights")],
 ) -> Array:
     """Add up the table rows that each list row names, each scaled by its weight.
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from ops.declare.arguments import DTypeName, Flag, Integer
 from ops.declare.operator import op
-from ops.declare.parts import Example, Input, Output
+from ops.declare.parts import Example, Input, Output, positions
 from ops.errors import Invalid
 from ops.kernels.arrays import INT32_MAX, Array
 from ops.tables.tables import Index
-from ops.values.dtypes import IDS, KEYS
+from ops.values.columns import Column
+from ops.values.dtypes import KEYS, QUERIES
 from ops.values.spec import Spec
+from ops.values.strings import Tensor
 
 _FROZEN = {"key_dtype": "string", "keys": ["noir", "jazz"], "frozen": True}
 _STORED = {"blob": "tags"}
@@ -45,31 +47,39 @@ def index_create(
 @op(
     outputs={"ids": "int64, in the shape of keys."},
     rule=lambda index, keys: Spec("int64", keys.shape),
+    elementwise=True,
     examples=[
         Example("new keys", {"index": _STORED, "keys": ["b", "a", "b"]}, {"ids": [1, 2, 1]}, after="IndexCreate"),
         Example("a frozen index", {"index": _FROZEN, "keys": ["jazz", "folk"]}, {"ids": [2, 0]}),
     ],
 )
 def index_get(
-    index: Annotated[Index, replace(_CHANGED, changes="seldom")],
-    keys: Annotated[Array, Input("Any shape.", KEYS, same="K")],
+    index: Annotated[Index, replace(_CHANGED, changes="seldom", stacks=True)],
+    keys: Annotated[
+        Column,
+        Input(
+            "Any shape. Integers of any dtype count by value.", QUERIES, same="K", any_width=True, takes_missing=True
+        ),
+    ],
 ) -> Array:
     """Give each key's id, adding the keys that are new.
 
     New keys get the next ids, from 1, in order of first appearance; in a frozen index they give 0.
+    A missing key gives 0, and is not added.
     A call that would pass max_elements adds nothing, and one that adds nothing writes nothing.
     """
-    return index.ids(keys.ravel()).reshape(keys.shape)
+    return index.ids(keys, "inputs.keys")
 
 
 @op(
     outputs={"keys": "The index's key dtype, in the shape of ids.", "found": "bool, in the shape of ids."},
     rule=lambda index, ids: (Spec(index.dtype, ids.shape), Spec("bool", ids.shape)),
+    elementwise=True,
     examples=[
         Example("0 is unknown", {"index": _FROZEN, "ids": [2, 0]}, {"keys": ["jazz", ""], "found": [True, False]})
     ],
 )
-def index_keys(index: Annotated[Index, _INDEX], ids: Annotated[Array, Input("Any shape.", IDS)]) -> tuple[Array, Array]:
+def index_keys(index: Annotated[Index, _INDEX], ids: Annotated[Array, positions("Any shape.")]) -> tuple[Tensor, Array]:
     """Give the key behind each id. An unknown id gives 0 or ""."""
     keys, found = index.keys_of(ids.ravel())
     return keys.reshape(ids.shape), found.reshape(ids.shape)
@@ -88,7 +98,7 @@ def index_freeze(index: Annotated[Index, _CHANGED]) -> None:
 )
 def index_load(
     index: Annotated[Index, _CHANGED],
-    items: Annotated[Array, Input("Distinct keys, in id order.", KEYS, rank=1, same="K")],
+    items: Annotated[Tensor, Input("Distinct keys, in id order.", QUERIES, rank=1, same="K", any_width=True)],
     *,
     skip_first_entry: Annotated[bool, Flag("Whether the first item only stands for id 0.")] = False,
 ) -> None:
@@ -103,7 +113,7 @@ def index_load(
     rule=lambda index: Spec(index.dtype, index.shape),
     examples=[Example("read an index out", {"index": _FROZEN}, {"items": ["noir", "jazz"]})],
 )
-def index_store(index: Annotated[Index, replace(_INDEX, reads_part=False)]) -> Array:
+def index_store(index: Annotated[Index, replace(_INDEX, reads_part=False)]) -> Tensor:
     """List an index's keys in id order."""
     return index.export()[0]
 

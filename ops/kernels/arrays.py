@@ -19,8 +19,6 @@ def aligned_bytes(size: int, allocate: Callable[..., Array] = np.empty) -> Array
 
 
 def aligned_copy(array: Array) -> Array:
-    if array.dtype.hasobject:
-        return array.copy()
     copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy

@@ -17,10 +17,7 @@ _BYTE, _INT, _LONG, _WIDE = (ir.IntType(bits) for bits in (8, 32, 64, 128))
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any, points_at: Any) -> Any:
     fields = context.make_array(array_type)(context, builder, array)
-    if array_type.layout == "C":
-        return builder.bitcast(builder.gep(fields.data, [position]), points_at.as_pointer())
-    offset = builder.mul(position, builder.extract_value(fields.strides, 0))
-    return cgutils.pointer_add(builder, fields.data, offset, points_at.as_pointer())
+    return builder.bitcast(builder.gep(fields.data, [position]), points_at.as_pointer())
 
 
 @intrinsic
@@ -67,6 +64,28 @@ def leading_zeros(_: Any, word: Any) -> Any:
 @intrinsic
 def trailing_zeros(_: Any, word: Any) -> Any:
     return types.uint64(types.uint64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.false_bit)
+
+
+@intrinsic
+def swap_bytes(_: Any, word: Any) -> Any:
+    return types.uint64(types.uint64), lambda _, builder, __, args: builder.bswap(args[0])
+
+
+@intrinsic
+def array_at(_: Any, address: Any, shape: Any, dtype: Any) -> Any:
+    """A contiguous array over memory that the caller keeps alive. numba's `carray` needs its runtime."""
+    array_type = types.Array(dtype.dtype, len(shape), "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, extents = context.make_array(array_type)(context, builder), cgutils.unpack_tuple(builder, args[1])
+        strides = [_LONG(dtype.dtype.bitwidth // 8)]
+        for extent in extents[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], extent))
+        data = builder.inttoptr(args[0], array.data.type)
+        context.populate_array(array, data=data, shape=extents, strides=strides, itemsize=strides[-1], meminfo=None)
+        return array._getvalue()
+
+    return array_type(types.int64, shape, dtype), emit
 
 
 @intrinsic

@@ -17,28 +17,29 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Buffer:
-    """An array, contiguous unless `strided`. Parameters that list several dtypes vary together, in step."""
+    """A contiguous array. Parameters that list several dtypes vary together, in step."""
 
-    dtypes: tuple[str, ...]
+    # None compiles the kernel for None in place of the array.
+    dtypes: tuple[str | None, ...]
     writable: bool = False
     rank: int = 1
-    strided: bool = False
 
     def numba_type(self, variant: int) -> Any:
-        element = numba.from_dtype(np.dtype(self.dtypes[variant % len(self.dtypes)]))
-        return numba.types.Array(element, self.rank, "A" if self.strided else "C", readonly=not self.writable)
+        dtype = self.dtypes[variant % len(self.dtypes)]
+        if dtype is None:
+            return numba.types.none
+        return numba.types.Array(numba.from_dtype(np.dtype(dtype)), self.rank, "C", readonly=not self.writable)
 
 
 _IDS = ("int32", "int64")
 Ids = Annotated[Array, Buffer(_IDS)]
 IdsOut = Annotated[Array, Buffer(_IDS, writable=True)]
-IdColumn = Annotated[Array, Buffer(_IDS, strided=True)]
-IdColumnOut = Annotated[Array, Buffer(_IDS, writable=True, strided=True)]
 Longs = Annotated[Array, Buffer(("int64",))]
 LongsOut = Annotated[Array, Buffer(("int64",), writable=True)]
 IntsOut = Annotated[Array, Buffer(("int32",), writable=True)]
 Bytes = Annotated[Array, Buffer(("uint8",))]
 BytesOut = Annotated[Array, Buffer(("uint8",), writable=True)]
+OptionalFlags = Annotated[Array | None, Buffer(("bool", None))]
 FlagsOut = Annotated[Array, Buffer(("bool",), writable=True)]
 
 _SCALARS = {int: numba.int64, bool: numba.boolean}

@@ -33,10 +33,6 @@ def offsets_of(lengths: Array) -> Array:
 def join_runs(source: Array, starts: Array, counts: Array) -> Array:
     """Put counts[i] rows of `source`, from starts[i] on, end to end."""
     offsets = offsets_of(counts)
-    if source.dtype.hasobject:
-        # Strings are counted references, so they move through numpy, by position.
-        positions: Array = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
-        return source.take(positions, axis=0)
     joined = np.empty((offsets[-1], *source.shape[1:]), source.dtype)
     if joined.size:
         _copy_runs(joined.ravel().view("u1"), offsets, source.ravel().view("u1"), starts, source.nbytes // len(source))

@@ -1,37 +1,43 @@
-"""A pipeline, checked and laid out for the engine. A single operator call is a plan of one step."""
+"""A pipeline whose names and arguments are checked. A single operator call is a plan of one step."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ops.declare.operator import Operator
 from ops.errors import Invalid, Refusal, member, quote, unknown_name
 from ops.pipeline.binding import Binding, bind
-from ops.tables.tables import Index
-from ops.values.operands import BlobRef, Operand, Rows
-from ops.values.spec import ShapeLimits, Spec
+from ops.values.columns import Rows
+from ops.values.frames import Wanted
+from ops.values.operands import BlobRef, Operand, Table
+from ops.values.spec import Spec
 
 _MAX_NAME = 256
+_LONGEST_KEYED_ARGUMENT = 1024
+_REMEMBERED_SELECTIONS = 16
 
 # Values are kept by name; a step's literals and blobs by (step number, input), which no name can be.
 Key = str | tuple[int, str]
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Step:
     binding: Binding
     sources: dict[str, Key]
-    # None where the call brings the arguments.
-    args: Mapping[str, Any] | None
+    args: Mapping[str, Any]
     # For each of the operator's outputs, the name that it gets, if it is wanted.
     targets: list[str | None]
     place: str | None = None
-    # Values that nothing needs after this step.
-    last_uses: list[Key] = field(default_factory=list)
 
     def locate(self, refusal: Refusal) -> Refusal:
         return locate(refusal, self.place, self.binding.operator.name)
+
+    @property
+    def changed(self) -> dict[str, Key]:
+        """The inputs that it may change in place."""
+        return {name: self.sources[name] for name, declared, _ in self.binding.inputs if declared.changes}
 
 
 class InPlace(NamedTuple):
@@ -43,30 +49,71 @@ class InPlace(NamedTuple):
     always: bool
 
 
-@dataclass
 class Plan:
-    inputs: dict[str, Spec | None]
-    steps: list[Step]
-    outputs: list[str]
-    constants: dict[Key, Operand | BlobRef] = field(default_factory=dict)
-    in_place: list[InPlace] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.blobs = {key: value for key, value in self.constants.items() if isinstance(value, BlobRef)}
-        self.orders = any(step.binding.ordered for step in self.steps)
-        for step in self.steps:
-            for name, declared, _ in step.binding.inputs:
-                key = step.sources.get(name, "")
-                if declared.changes and (key in self.inputs or key in self.constants):
-                    self.in_place.append(InPlace(key, step, name, declared.changes == "always"))
+    def __init__(
+        self,
+        inputs: dict[str, Spec | None],
+        steps: list[Step],
+        outputs: list[str],
+        constants: Mapping[Key, Operand | BlobRef],
+        optional: Collection[str] = (),
+    ) -> None:
+        """The `optional` inputs are accepted, and not used."""
+        self.inputs, self.steps, self.outputs, self.optional = inputs, steps, outputs, optional
+        self.blobs = {key: value for key, value in constants.items() if isinstance(value, BlobRef)}
+        self.literals = {key: value for key, value in constants.items() if not isinstance(value, BlobRef)}
+        self.in_place = [
+            InPlace(key, step, name, step.binding.operator.inputs[name].changes == "always")
+            for step in steps
+            for name, key in step.changed.items()
+            if key in inputs or key in constants
+        ]
+        # Compiled forms, by the types of the inputs and blobs.
+        self.programs: dict[Hashable, Any] = {}
+        self._selections: dict[tuple[str, ...], Plan] = {}
 
     def references(self, inputs: Mapping[str, object]) -> dict[Key, BlobRef]:
         """The blobs that a run with these inputs uses."""
         references = self.blobs
         for name, operand in inputs.items():
-            if type(operand) is BlobRef:
+            if type(operand) is BlobRef and name in self.inputs:
                 references = references | {name: operand}
         return references
+
+    @cached_property
+    def wanted(self) -> dict[str, Wanted]:
+        as_rows: set[Key] = set()
+        for step in reversed(self.steps):
+            as_rows.update(step.sources[name] for name in step.binding.need_rows)
+            variable = [key for key in step.sources.values() if isinstance(key, str)]
+            if step.binding.operator.elementwise and len(variable) == 1 and not as_rows.isdisjoint(step.targets):
+                as_rows.update(variable)
+        unused = dict.fromkeys(self.optional, Wanted(None, as_rows=False, needed=False))
+        return {name: Wanted(declared, name in as_rows) for name, declared in self.inputs.items()} | unused
+
+    def selecting(self, outputs: Sequence[str]) -> "Plan":
+        """Gives these values, of any steps, and runs only what they need and the steps that change a blob."""
+        wanted = tuple(dict.fromkeys(outputs))
+        selected = self._selections.get(wanted)
+        if selected is None:
+            if len(self._selections) >= _REMEMBERED_SELECTIONS:
+                self._selections.clear()
+            selected = self._selections[wanted] = self._select(wanted)
+        return selected
+
+    def _select(self, outputs: Sequence[str]) -> "Plan":
+        _require_defined(
+            outputs, {*self.inputs, *filter(None, chain(*(step.targets for step in self.steps)))}, "outputs"
+        )
+        needed: set[Key | None] = {*outputs, *(change.key for change in self.in_place)}
+        steps = []
+        for step in reversed(self.steps):
+            if not needed.isdisjoint((*step.targets, *step.changed.values())):
+                steps.append(step)
+                needed.update(step.sources.values())
+        constants = {key: value for key, value in (self.literals | self.blobs).items() if key in needed}
+        inputs = {name: declared for name, declared in self.inputs.items() if name in needed}
+        return Plan(inputs, steps[::-1], list(outputs), constants, self.inputs.keys() - inputs.keys())
 
 
 def locate(refusal: Refusal, place: str | None, operator: str | None) -> Refusal:
@@ -74,22 +121,55 @@ def locate(refusal: Refusal, place: str | None, operator: str | None) -> Refusal
     if place:
         step = place.rpartition(".")[2]
         refusal.detail = f"In {step}{f' ({operator})' if operator else ''}: {refusal.detail}"
-        if not (refusal.field or "").startswith(place):
+        if not (refusal.field or "").startswith((place, "records[")):
             refusal.field = f"{place}.{refusal.field}" if refusal.field else place
     return refusal
 
 
 def require_changeable(change: InPlace, value: object) -> None:
-    if not (isinstance(value, BlobRef) or (isinstance(value, Index) and value.frozen)):
+    if not (isinstance(value, BlobRef) or (isinstance(value, Table) and value.frozen)):
         operator, name = change.step.binding.operator.name, change.input_name
         detail = f'{operator} changes {name} where it is stored, so it must be a stored blob, as {{"blob": NAME}}.'
         raise change.step.locate(Invalid(detail, f"inputs.{name}", code="not_stored"))
 
 
-@lru_cache(maxsize=512)
-def plan_call(operator: Operator, names: tuple[str, ...]) -> Plan:
-    step = Step(bind(operator, names), {name: name for name in names}, None, list(operator.outputs))
-    return Plan(dict.fromkeys(names), [step], list(operator.outputs))
+def _require_defined(names: Iterable[str], defined: Collection[str], place: str) -> None:
+    for position, name in enumerate(names):
+        if name not in defined:
+            raise unknown_name("value", name, defined, f"{place}[{position}]")
+
+
+def key_of_arguments(args: Mapping[str, Any]) -> Hashable:
+    """Equal only for arguments that mean the same; None for those too large or odd to compare."""
+    parts = []
+    for value in args.values():
+        if isinstance(value, str | tuple) and len(value) <= _LONGEST_KEYED_ARGUMENT:
+            parts.append(repr(value))
+        elif value is None or isinstance(value, int | float):
+            # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+            parts.append(repr(value))
+        else:
+            return None
+    return tuple(parts)
+
+
+_calls: dict[Hashable, Plan] = {}
+_REMEMBERED_CALLS = 512
+
+
+def plan_call(operator: Operator, names: tuple[str, ...], args: Mapping[str, Any]) -> Plan:
+    """`args` are as the operator has read them."""
+    key = (operator, names, key_of_arguments(args))
+    plan = _calls.get(key)
+    if plan is None:
+        step = Step(bind(operator, names), {name: name for name in names}, args, list(operator.outputs))
+        made = [name for name, output in operator.outputs.items() if not output.only_if or args[output.only_if]]
+        plan = Plan(dict.fromkeys(names), [step], made, {})
+        if key[2] is not None:
+            if len(_calls) >= _REMEMBERED_CALLS:
+                _calls.clear()
+            _calls[key] = plan
+    return plan
 
 
 class Planner:
@@ -100,10 +180,12 @@ class Planner:
         self._steps: list[Step] = []
         self._constants: dict[Key, Operand | BlobRef] = {}
         self._defined: set[str] = set()
+        self._may_be_rows: set[Key] = set()
 
     def add_input(self, name: str, declared: Spec | None, place: str) -> None:
         self._define(name, place)
         self._inputs[name] = declared
+        self._may_be_rows.add(name)
 
     def add_step(
         self,
@@ -120,25 +202,25 @@ class Planner:
             if not isinstance(source, str):
                 sources[name] = (number, name)
                 self._constants[number, name] = source
+                self._may_be_rows.update([(number, name)] if isinstance(source, Rows | BlobRef) else ())
             elif source in self._defined:
                 sources[name] = source
             else:
                 raise unknown_name("value", source, self._defined, f"inputs.{name}")
         args = operator.read_arguments(args)
+        passes_rows_on = operator.may_give_rows and not self._may_be_rows.isdisjoint(sources.values())
         for output, name in named.items():
             operator.check_output(output, args, member("outputs", output))
             self._define(name, f"outputs.{output}")
+            self._may_be_rows.update([name] if passes_rows_on or operator.outputs[output].kind == "rows" else ())
         for name in binding.need_rows:
-            if sources[name] not in self._inputs and not isinstance(given[name], Rows):
+            if sources[name] not in self._may_be_rows:
                 raise binding.not_rows(name)
         self._steps.append(Step(binding, sources, args, [named.get(output) for output in operator.outputs], place))
 
     def finish(self, outputs: Iterable[str], place: str) -> Plan:
         wanted = list(dict.fromkeys(outputs))
-        for position, name in enumerate(wanted):
-            if name not in self._defined:
-                raise unknown_name("value", name, self._defined, f"{place}[{position}]")
-        _mark_last_uses(self._steps, wanted)
+        _require_defined(wanted, self._defined, place)
         plan = Plan(self._inputs, self._steps, wanted, self._constants)
         for change in plan.in_place:
             if change.key in self._constants:
@@ -152,41 +234,3 @@ class Planner:
         if name in self._defined:
             raise Invalid(f"A name is given to one value only; got {quote(name)} again.", place, code="duplicate_name")
         self._defined.add(name)
-
-
-def _mark_last_uses(steps: list[Step], outputs: Iterable[str]) -> None:
-    needed: set[Key] = set(outputs)
-    for step in reversed(steps):
-        step.last_uses = list({*step.sources.values(), *filter(None, step.targets)} - needed)
-        needed.update(step.last_uses)
-
-
-def infer(
-    steps: Iterable[Step],
-    known: dict[Key, Any],
-    args: Mapping[str, Any] | None = None,
-    limits: ShapeLimits | None = None,
-) -> int:
-    """Run the shape rules alone, adding each result's Spec (or None) to `known`; give their weight."""
-    weight = 0
-    for step in steps:
-        operands = {name: known.get(key) for name, key in step.sources.items()}
-        for name in step.binding.need_rows:
-            operands[name] = _as_rows(operands[name])
-        try:
-            specs = step.binding.infer(step.binding.settle(operands), step.args or args or {})
-            weight += sum(limits.check(spec, None) for spec in specs if spec) if limits else 0
-        except Refusal as refusal:
-            raise step.locate(refusal) from None
-        known.update({name: spec for name, spec in zip(step.targets, specs, strict=True) if name})
-    return weight
-
-
-def _as_rows(operand: Operand) -> Operand:
-    """An input that will come as rows is declared with its rows' dtype, and the shape [rows, null, ...]."""
-    if operand is None:
-        return Rows(Spec("int32", (None,)), None)
-    if isinstance(operand, Spec) and operand.kind == "tensor":
-        batch = operand.shape[0] if len(operand.shape) > 1 else None
-        return Rows(Spec("int32", (batch,)), Spec(operand.dtype, (None, *operand.shape[2:])))
-    return operand

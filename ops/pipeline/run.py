@@ -1,66 +1,51 @@
-"""Runs a plan's steps on values. Every protocol ends up here."""
+"""The one checked way to run anything. The server, the library, the tests and the benchmarks all come here."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ops.errors import Invalid, Refusal, TooLarge, quote, show_shape, unknown_name
-from ops.pipeline.ordering import ranks_as_integers
-from ops.pipeline.plan import Key, Plan, Step, infer, require_changeable
-from ops.pipeline.plugins import held_to_rule
-from ops.values.operands import BlobRef, Rows, Untyped, Value, spec_of, standalone
-from ops.values.spec import ShapeLimits, Spec, fits_shape
-from ops.values.strings import count_characters
+from ops.errors import Invalid, Refusal, quote
+from ops.pipeline.account import UNMETERED, Account, Meter
+from ops.pipeline.compiler import Program, compile_plan, specs_of_roots
+from ops.pipeline.inference import infer_steps
+from ops.pipeline.inputs import content_of, size_class, type_key
+from ops.pipeline.plan import Plan, require_changeable
+from ops.pipeline.stacking import Uneven
+from ops.values.dtypes import NUMPY
+from ops.values.foreign import PlainRows, adopt
+from ops.values.frames import Frame, Grid
+from ops.values.operands import BlobRef, Value
+from ops.values.spec import ShapeLimits
 
-# Past this many bytes, the remaining steps are sized up before any more of them runs.
-_LOOK_AHEAD_BYTES = 8 << 20
-
-
-class Meter:
-    """A run's share of the machine. This one allows anything."""
-
-    def check_work(self, size: int) -> None:
-        """Announce the bytes that will have been read and written in all."""
-
-    def reserve(self, size: int) -> None:
-        """Announce bytes about to be allocated."""
+# A plan keeps compiled forms for about this many steps in all.
+_REMEMBERED_STEPS = 4096
+_NUMERIC = frozenset(NUMPY.values()) - {NUMPY["string"]}
 
 
-UNMETERED = Meter()
+class Blobs:
+    """The values of the blobs that a plan's steps name. It serves many runs, as long as their types stay."""
+
+    def __init__(self, plan: Plan, resolve: Callable[[BlobRef], Value]) -> None:
+        self.values = [resolve(reference) for reference in plan.blobs.values()]
+        self.resolve = resolve
+        # As one string, which keeps its hash.
+        self.types = (
+            repr(list(map(type_key, self.values))) if len(self.values) > 3 else tuple(map(type_key, self.values))
+        )
 
 
-def _check_input_names(plan: Plan, given: Mapping[str, object]) -> None:
-    if given.keys() != plan.inputs.keys():
-        for name in given:
-            if name not in plan.inputs:
-                raise unknown_name("input", name, plan.inputs, f"inputs.{name}")
-        missing = next(name for name in plan.inputs if name not in given)
-        raise Invalid(f"The pipeline needs the input {quote(missing)}.", f"inputs.{missing}", code="missing")
+def _no_session(reference: BlobRef) -> Value:
+    raise Invalid(f"There is nowhere to find the blob {quote(reference.name)}.", reference.field, code="missing")
 
 
-def conform(operand: Any, declared: Spec, field: str) -> Any:
-    """Hold a pipeline's input to its declared type, which untyped data takes."""
-    if isinstance(operand, Rows):
-        inner = Spec(declared.dtype, (None, *declared.shape[2:]), declared.kind)
-        if len(declared.shape) > 1:
-            conform(operand.lengths, Spec("int32", declared.shape[:1]), field)
-        return Rows(operand.lengths, conform(operand.values, inner, field))
-    if isinstance(operand, Untyped):
-        operand = operand.declared_as(declared.dtype)
-    found = spec_of(operand)
-    if found.with_shape(()) != declared.with_shape(()):
-        detail = f"The input is declared as {_describe(declared)}; got {_describe(found)} (see Cast)."
-        raise Invalid(detail, field, code="dtype_mismatch")
-    if not fits_shape(found.shape, declared.shape):
-        detail = f"The input is declared with shape {show_shape(declared.shape)}; got {show_shape(found.shape)}."
-        raise Invalid(detail, field, code="shape_mismatch")
-    return operand
+class _Programs(NamedTuple):
+    """For one set of types: the inputs whose content matters, and a program for each content."""
 
-
-def _describe(spec: Spec) -> str:
-    return f"{spec.kind} of {spec.dtype}{f' to {spec.value_dtype}' if spec.value_dtype else ''}"
+    by_content: tuple[str, ...]
+    programs: dict[tuple[str, ...], Program]
 
 
 class Run:
@@ -70,138 +55,99 @@ class Run:
         self,
         plan: Plan,
         inputs: Mapping[str, Any],
-        args: Mapping[str, Any],
         limits: ShapeLimits,
         meter: Meter = UNMETERED,
-        resolve: Callable[[BlobRef], Value] | None = None,
+        blobs: Blobs | None = None,
+        frame: Frame | None = None,
     ) -> None:
-        """`args` are those of a plan of one call. `resolve` gives the value of each blob."""
-        _check_input_names(plan, inputs)
-        self._plan, self._args, self._limits, self._meter = plan, args, limits, meter
-        self._done = self._made = self.worked = 0
-        values: dict[Key, Any] = {**plan.constants, **inputs}  # type: ignore[dict-item]
-        for change in plan.in_place:
-            value = values[change.key]
-            require_changeable(change, value)
-            if change.always and not isinstance(value, BlobRef):
-                values[change.key] = value.copy()
-        if resolve:
-            values |= {key: resolve(reference) for key, reference in plan.references(inputs).items()}
-        for name, declared in plan.inputs.items():
-            if declared:
-                values[name] = conform(values[name], declared, f"inputs.{name}")
-        self._values = values
-        self._untyped = _untyped_text(plan, values) if plan.orders else ()
+        self._plan, self._limits = plan, limits
+        blobs = blobs or Blobs(plan, _no_session)
+        self._blobs = blobs.values
+        given = self._resolved(inputs, blobs.resolve) if inputs else inputs
+        self._inputs = given = frame.select(plan.wanted, given, meter.reserve) if frame else given
+        if type(given) is dict:
+            self._key = (limits, blobs.types, *given, *map(type_key, given.values()))
+        else:
+            grid = cast(Grid, given)
+            self._key = (limits, blobs.types, grid.layout, size_class(grid.rows), *map(type_key, grid.beside.values()))
+        foresee = partial(_foresee, plan, given, blobs.values, limits) if len(plan.steps) > 1 else None
+        self.account = Account(limits, meter, foresee)
+        self._start(self._remembered() or self._compile(stacking=True, remember=True))
+
+    def _resolved(self, inputs: Mapping[str, Any], resolve: Callable[[BlobRef], Value]) -> dict[str, Any]:
+        given = dict(inputs)
+        for change in self._plan.in_place:
+            if (value := inputs.get(cast(str, change.key))) is not None:
+                require_changeable(change, value)
+                if change.always and type(value) is not BlobRef:
+                    given[str(change.key)] = value.copy()
+        for name, value in inputs.items():
+            kind = type(value)
+            if kind is np.ndarray:
+                flags = value.flags
+                if not (flags.c_contiguous and flags.aligned and value.dtype in _NUMERIC):
+                    given[name] = adopt(value, f"inputs.{name}")
+            elif kind is BlobRef:
+                given[name] = resolve(value) if name in self._plan.inputs else np.empty(0)
+            elif kind is PlainRows:
+                given[name] = adopt(value, f"inputs.{name}")
+        return given
+
+    def _remembered(self) -> Program | None:
+        known: _Programs | None = self._plan.programs.get(self._key)
+        if known is None:
+            return None
+        return known.programs.get(self._contents(known.by_content) if known.by_content else ())
+
+    def _contents(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(content_of(self._inputs[name]) for name in names)
+
+    def _compile(self, *, stacking: bool, remember: bool) -> Program:
+        plan = self._plan
+        program = compile_plan(plan, self._inputs, self._blobs, self._limits, stacking=stacking)
+        if remember:
+            kept = sum(len(each.programs) for each in list(plan.programs.values()))
+            if kept > min(4 + _REMEMBERED_STEPS // len(plan.steps or [None]), 64):
+                plan.programs.clear()
+            known = plan.programs.setdefault(self._key, _Programs(program.by_content, {}))
+            if known.by_content == program.by_content:
+                known.programs[self._contents(program.by_content)] = program
+        return program
+
+    def _start(self, program: Program) -> None:
+        self._program, self._done = program, 0
+        self._values = [self._inputs, *self._blobs, *program.slots]
 
     def advance(self, allowance: float = math.inf) -> bool:
         """Run steps for as long as the bytes read and written stay within the allowance. True when all have run."""
-        steps, values, untyped = self._plan.steps, self._values, self._untyped
-        while self._done < len(steps):
-            step, before = steps[self._done], self._made
-            try:
-                args = self._args if step.args is None else step.args
-                if not self._run_step(step, args, allowance):
+        values, account, step = self._values, self.account, None
+        account.allowance = allowance
+        try:
+            for done, (act, step, frees) in enumerate(self._program.instructions[self._done :], self._done):  # noqa: B007
+                if not act(values, account):
+                    self._done = done
                     return False
-                if untyped and step.binding.ordered and all(step.sources[n] in untyped for n in step.binding.ordered):
-                    _require_one_order(step, values, args)
-            except Refusal as refusal:
-                raise step.locate(refusal) from None
-            self._done += 1
-            for key in step.last_uses:
-                values.pop(key, None)
-            if before <= _LOOK_AHEAD_BYTES < self._made:
-                foreseen = self._made + infer(steps[self._done :], dict(values), limits=self._limits)
-                if foreseen > self._limits.max_bytes:
-                    raise _too_much(foreseen, self._limits)
+                if account.worked > account.quiet:
+                    for slot in frees:
+                        values[slot] = None
+        except (Invalid, Uneven) as error:
+            if not self._program.stacks:
+                raise step.locate(cast(Invalid, error)) if step else error from None
+            # Stacked steps change nothing. One by one, they take columns of any lengths, and say whose fault it is.
+            account.made = 0
+            self._start(self._compile(stacking=False, remember=isinstance(error, Uneven)))
+            return self.advance(allowance)
+        except Refusal as refusal:
+            raise step.locate(refusal) if step else refusal from None
+        self._done = len(self._program.instructions)
         return True
 
     def outputs(self) -> dict[str, Value]:
-        self.advance()
-        values = self._values
-        return {name: standalone(values[name], f"inputs.{name}") for name in self._plan.outputs if name in values}
-
-    def _run_step(self, step: Step, args: Mapping[str, Any], allowance: float) -> bool:
-        binding, values, limits, meter = step.binding, self._values, self._limits, self._meter
-        operands = {name: values[key] for name, key in step.sources.items()}
-        promised = binding.infer(binding.settle(operands), args)
-        reads, scratch = binding.work(operands)
-        if self.worked + reads > allowance:
-            return False
-        meter.check_work(self.worked + reads)
-        parameters = binding.check_data(operands)
-        size = unforeseen = 0
-        extent = int(binding.operator.extent(*parameters, **args)) if binding.operator.extent else None
-        for spec in promised:
-            if spec is None:
-                continue
-            if None not in spec.shape:
-                size += limits.check(spec, None)
-            elif extent is not None:
-                size += limits.check(spec.with_shape(tuple(extent if n is None else n for n in spec.shape)), None)
-            else:
-                # A result whose size only the kernel can tell is at most about that of the inputs.
-                unforeseen = reads
-        if self._made + size > limits.max_bytes:
-            raise _too_much(self._made + size, limits)
-        if self.worked + reads + size > allowance:
-            return False
-        meter.reserve(size + unforeseen + scratch)
-        actual = 0
-        results = binding.compute(parameters, args)
-        if not binding.operator.built_in:
-            results = held_to_rule(binding.operator, results, promised)
-        for target, result in zip(step.targets, results, strict=True):
-            if result is not None:
-                actual += (
-                    result.nbytes if type(result) is np.ndarray and not result.dtype.hasobject else _size_of(result)
-                )
-                if target:
-                    values[target] = result
-        self._made += max(size, actual)
-        self.worked += reads + max(size, actual)
-        if self._made > limits.max_bytes:
-            raise _too_much(self._made, limits)
-        if actual > size + unforeseen:
-            meter.reserve(actual - size - unforeseen)
-        return True
+        if self._done < len(self._program.instructions):
+            self.advance()
+        return dict(zip(self._plan.outputs, self._program.fetch_outputs(self._values), strict=True))
 
 
-def _untyped_text(plan: Plan, values: Mapping[Key, Any]) -> set[Key]:
-    """The values whose strings, if they have any, are strings only because they were written in quotes."""
-    untyped: set[Key] = set()
-    declared: set[Key] = set()
-    for key, operand in values.items():
-        value = operand.values if isinstance(operand, Rows) else operand
-        if isinstance(value, Untyped):
-            untyped.update([key] if value.content == "string" else ())
-        elif value is not None and spec_of(value).dtype == "string":
-            declared.add(key)
-    for step in plan.steps if untyped else ():
-        sources = step.sources.values()
-        heirs = declared if not declared.isdisjoint(sources) else untyped if not untyped.isdisjoint(sources) else set()
-        heirs.update(filter(None, step.targets))
-    return untyped
-
-
-def _require_one_order(step: Step, values: Mapping[Key, Any], args: Mapping[str, Any]) -> None:
-    binding = step.binding
-    operands = {name: values[key] for name, key in step.sources.items()}
-    binding.settle(operands)
-    texts = [operands[name] for name in binding.ordered]
-    ranks = ranks_as_integers(texts) if texts[0].dtype.hasobject else None
-    if ranks is None:
-        return
-    readings = (operands, operands | dict(zip(binding.ordered, ranks, strict=True)))
-    pairs: Any = zip(*(binding.compute(binding.check_data(each), args) for each in readings), strict=True)
-    if any(as_text.dtype == as_ids.dtype and not np.array_equal(as_text, as_ids) for as_text, as_ids in pairs):
-        detail = "These digits are in one order as integers and in another as text; declare the dtype that you mean."
-        raise Invalid(detail, f"inputs.{binding.ordered[0]}", code="ambiguous_dtype")
-
-
-def _size_of(result: Any) -> int:
-    """Of a table, or of strings."""
-    return result.nbytes + count_characters(result) if type(result) is np.ndarray else int(result.content_bytes)
-
-
-def _too_much(size: int, limits: ShapeLimits) -> TooLarge:
-    return TooLarge(f"One request may make {limits.max_bytes} bytes of values (--max-value-bytes); got {size}.")
+def _foresee(plan: Plan, inputs: Mapping[str, Any], blobs: Sequence[Value], limits: ShapeLimits) -> int:
+    typed = infer_steps(plan, specs_of_roots(plan, inputs, blobs), plan.literals)
+    return sum(limits.check(spec, None) for each in typed for spec in each.outputs if spec)

@@ -1,4 +1,4 @@
-"""The one key table under maps and indices: dense columns in insertion order."""
+"""The one key table under maps and indices: dense rows in insertion order."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -8,14 +8,16 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from ops.kernels.arrays import Array
-from ops.kernels.intrinsics import prefetch
-from ops.kernels.jit import IdColumn, IdsOut, Longs, kernel
+from ops.errors import TooLarge
+from ops.kernels.arrays import INT32_MAX, Array
+from ops.kernels.hashing import SEED
+from ops.tables import slots
 from ops.tables.locks import SharedLock
-from ops.tables.slots import NO_COLUMN, IntegerSlots, Slots, StringSlots
+from ops.tables.storage import Storage, as_cells, find_in
+from ops.values.columns import Column
 from ops.values.dtypes import NUMPY
-from ops.values.operands import Table
-from ops.values.strings import array_bytes
+from ops.values.operands import STRING_BYTES, Table
+from ops.values.strings import Strings, Tensor
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -23,14 +25,14 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 _GROWTH = 1.3
 _HEADROOM = 1.05
 _MIN_CAPACITY = 8
-_AHEAD = 48
+_MIN_TEXT = 256
 
 
 class Change(NamedTuple):
     """A step that `replay` repeats exactly: a method's name, and its arrays."""
 
     action: str
-    arrays: tuple[Array, ...]
+    arrays: tuple[Tensor, ...]
 
 
 class SealedError(Exception):
@@ -67,20 +69,23 @@ def all_or_nothing(change: Method) -> Method:
 
 
 class KeyTable(Table):
-    """Column 0 holds distinct keys. Every change is all or nothing, and can be replayed elsewhere or undone here.
+    """Each row has a distinct key, and any values beside it.
 
-    Each step of a change allocates all that it needs before it writes anything, and leaves a way to undo it.
+    Every change is all or nothing, and can be replayed elsewhere or undone here. Each step of a change allocates all
+    that it needs before it writes anything, and leaves a way to undo it.
     """
 
     def __init__(self, *dtypes: str) -> None:
-        self.key_dtype = dtypes[0]
+        self.key_dtype, self._dtypes = dtypes[0], dtypes
         self.size = 0
         self.sealed = False
-        self.content_bytes = 0
         # For whoever shares the table among threads.
         self.lock = SharedLock()
-        self._columns = [np.empty(0, NUMPY[dtype]) for dtype in dtypes]
-        self._slots: Slots = StringSlots() if self.key_dtype == "string" else IntegerSlots()
+        text = np.empty(0, np.uint8) if self.key_dtype == "string" else None
+        self._storage = Storage.holding(np.empty((0, len(dtypes)), np.int64), _MIN_CAPACITY, text)
+        # The text of the keys that are there, and where the text ends. The difference is what erased keys have left.
+        self._text_bytes = self._text_end = 0
+        self._row_bytes = sum(STRING_BYTES if dtype == "string" else NUMPY[dtype].itemsize for dtype in dtypes)
         self._changes: list[Change] | None = None
         self._undo: list[Callable[[], object]] = []
         # Set while a step writes, so that it stays set if the step is cut short.
@@ -90,21 +95,38 @@ class KeyTable(Table):
     def copy(self) -> "KeyTable": ...
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.size,)
+
+    @property
+    def content_bytes(self) -> int:
+        return self.size * self._row_bytes + self._text_bytes
+
+    @property
     def memory_bytes(self) -> int:
-        keys = self._columns[0]
-        if keys.dtype.hasobject:
-            return self.content_bytes + self._slots.nbytes + sum(column[self.size :].nbytes for column in self._columns)
-        return len(keys) * keys.strides[0] + self._slots.nbytes
+        return self._storage.nbytes
 
-    def find(self, keys: Array) -> Array:
-        """Give the position of each key in a flat array, or -1."""
+    @property
+    def storage(self) -> Storage:
         self._require_whole()
-        return self._slots.find(self._columns[0], keys, NO_COLUMN, 0)[0]
+        return self._storage
 
-    def export(self) -> tuple[Array, ...]:
+    def _require_whole(self) -> None:
+        if self._torn:
+            raise TornError("This table was left half changed by an earlier failure; make it anew.")
+
+    def find(self, keys: Column) -> Array:
+        """Give the position of each key, flat, or -1. Integers of any dtype are found by value."""
+        return find_in((self.storage,), self.key_dtype, keys, None, 0)[0]
+
+    def export(self, start: int = 0) -> tuple[Tensor, ...]:
         """Copy the columns out."""
-        self._require_whole()
-        return tuple(column[: self.size].copy() for column in self._columns)
+        rows = self.storage.rows[start : self.size]
+        return tuple(self._from_cells(rows[:, column].copy(), dtype) for column, dtype in enumerate(self._dtypes))
+
+    def _from_cells(self, cells: Array, dtype: str) -> Tensor:
+        text = self._storage.text
+        return Strings(cells, text) if dtype == "string" and text is not None else cells.astype(dtype, copy=False)
 
     def begin(self) -> list[Change]:
         """Open a sealed table. The list gathers its changes until `seal` or `roll_back`."""
@@ -125,14 +147,21 @@ class KeyTable(Table):
     def replay(self, change: Change) -> None:
         getattr(self, change.action)(*change.arrays)
 
-    def reserve(self, size: int) -> None:
-        capacity = len(self._columns[0])
+    def reserve(self, size: int, more_text: int = 0) -> None:
+        capacity, text = len(self._storage.rows), self._storage.text
+        if size > INT32_MAX:
+            raise TooLarge(f"A table holds at most {INT32_MAX} keys; got {size}.")
+        if text is not None and self._text_end + more_text > len(text):
+            self._repack(int((self._text_bytes + more_text) * _HEADROOM) + self._text_bytes // 8 + _MIN_TEXT // 2)
         if size > capacity:
             self._resize(max(int(size * _HEADROOM), int(capacity * _GROWTH)))
 
     def shrink(self) -> None:
         """Take no more memory than a table that has just been loaded."""
-        if len(self._columns[0]) > (capacity := max(int(self.size * _HEADROOM), _MIN_CAPACITY)):
+        text = self._storage.text
+        if text is not None and len(text) > (room := int(self._text_bytes * _HEADROOM)) + _MIN_TEXT:
+            self._repack(room)
+        if len(self._storage.rows) > (capacity := max(int(self.size * _HEADROOM), _MIN_CAPACITY)):
             self._resize(capacity)
 
     def _undo_to(self, steps: int) -> None:
@@ -146,50 +175,43 @@ class KeyTable(Table):
             self._torn = True
             raise
 
-    def _require_whole(self) -> None:
-        if self._torn:
-            raise TornError("This table was left half changed by an earlier failure; make it anew.")
-
-    def _record(self, action: str, *arrays: Array) -> None:
+    def _record(self, action: str, *arrays: Tensor) -> None:
         if self._changes is not None:
             self._changes.append(Change(action, arrays))
 
     def _record_rows(self, action: str, start: int) -> None:
         """Record the rows from `start` on, which hold each appended key once."""
         if self._changes is not None:
-            self._record(action, *(column[start : self.size].copy() for column in self._columns))
+            self._record(action, *self.export(start))
 
     def _written(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)
         self._torn = False
 
-    def _append(self, keys: Array) -> Array:
+    def _append(self, keys: Tensor) -> Array:
         """Add absent keys, which may repeat, and give their positions. Other columns stay unset."""
-        size, content_bytes = self.size, self.content_bytes
-        self.reserve(size + len(keys))
-        positions = np.empty(len(keys), np.int64)
+        size, text_bytes, (cells, text) = self.size, self._text_bytes, as_cells(keys)
+        self.reserve(size + len(keys), keys.text_bytes if isinstance(keys, Strings) else 0)
+        positions, at, end = np.empty(len(keys), np.int64), self._storage, self._text_end
         self._torn = True
-        try:
-            self.size = self._slots.insert(self._columns[0], size, keys, positions)
-        except MemoryError:
-            # The slots follow from the keys, which are as they were.
-            self._slots, self._torn = self._slots.resized(self._columns[0], size), False
-            raise
-        self._written(lambda: self._cut(size, content_bytes))
-        self.content_bytes += self._bytes_from(size)
+        self.size, self._text_end = slots.insert(
+            at.slots, at.mask, SEED, at.rows, size, at.text, end, cells, text, positions
+        )
+        self._text_bytes += self._text_end - end
+        self._written(lambda: self._cut(size, text_bytes))
         return positions
 
-    def _append_rows(self, keys: Array, *others: Array) -> None:
+    def _append_rows(self, keys: Tensor, *others: Array) -> None:
         """Add rows whose keys are absent and distinct."""
         before = self.size
         self._append(keys)
-        for column, values in zip(self._columns[1:], others, strict=True):
-            column[before : self.size] = values
+        for column, values in enumerate(others, 1):
+            self._storage.rows[before : self.size, column] = values
 
     def _overwrite(self, column: int, positions: Array, values: Array) -> None:
-        previous = self._columns[column][positions]
-        self._undo.append(lambda: self._columns[column].__setitem__(positions, previous))
-        self._columns[column][positions] = values
+        previous = self._storage.rows[positions, column]
+        self._undo.append(lambda: self._storage.rows.__setitem__((positions, column), previous))
+        self._storage.rows[positions, column] = values
 
     def _remove(self, positions: Array) -> None:
         """Remove sorted, distinct positions. The last rows fill the gaps, in their order."""
@@ -201,64 +223,41 @@ class KeyTable(Table):
         self._truncate(size)
 
     def _swap(self, first: Array, second: Array) -> None:
-        traded = [(column[second], column[first]) for column in self._columns]
-        self._torn = True
-        self._slots.swap(self._columns[0], first, second)
-        for column, cells in zip(self._columns, traded, strict=True):
-            column[first], column[second] = cells
+        at, self._torn = self._storage, True
+        slots.swap(at.slots, at.mask, SEED, at.rows, at.text, first, second)
         self._written(lambda: self._swap(first, second))
 
     def _truncate(self, size: int) -> None:
-        tail = [column[size : self.size].copy() for column in self._columns]
-        self._cut(size, self.content_bytes - self._bytes_from(size), lambda: self._append_rows(*tail))
+        tail: Any = self.export(size)
+        dropped = tail[0].text_bytes if isinstance(tail[0], Strings) else 0
+        self._cut(size, self._text_bytes - dropped, lambda: self._append_rows(*tail))
 
-    def _cut(self, size: int, content_bytes: int, undo: Callable[[], object] = lambda: None) -> None:
-        self._torn = True
-        self._slots.forget(self._columns[0], size, self.size)
-        if self.key_dtype == "string":
-            self._columns[0][size : self.size] = None
-        self.size, self.content_bytes = size, content_bytes
+    def _cut(self, size: int, text_bytes: int, undo: Callable[[], object] = lambda: None) -> None:
+        at, self._torn = self._storage, True
+        slots.forget(at.slots, at.mask, SEED, at.rows, at.text, size, self.size)
+        self.size, self._text_bytes = size, text_bytes
         self._written(undo)
 
-    def _bytes_from(self, start: int) -> int:
-        return sum(array_bytes(column[start : self.size]) for column in self._columns)
-
     def _trim(self) -> None:
-        if len(self._columns[0]) > 2 * self.size + _MIN_CAPACITY:
+        rows, text = self._storage.rows, self._storage.text
+        if len(rows) > 2 * self.size + _MIN_CAPACITY or (
+            text is not None and len(text) > 2 * self._text_bytes + _MIN_TEXT
+        ):
             # Spare room does no harm.
             with suppress(MemoryError):
                 self.shrink()
 
     def _resize(self, capacity: int) -> None:
-        columns = _allocate(self._columns, max(capacity, _MIN_CAPACITY))
-        for column, previous in zip(columns, self._columns, strict=True):
-            column[: self.size] = previous[: self.size]
-        self._columns, self._slots = columns, self._slots.resized(columns[0], self.size)
+        self._storage = Storage.holding(self._storage.rows[: self.size], capacity, self._storage.text)
 
-    def _keys_at(self, positions: Array) -> Array:
+    def _repack(self, room: int) -> None:
+        storage, spans = self._storage.with_text(self.size, room)
+        self._torn = True
+        storage.rows[: self.size, 0] = spans
+        self._storage, self._text_end, self._torn = storage, self._text_bytes, False
+
+    def _keys_at(self, positions: Array) -> Tensor:
         """A position of -1 gives 0 or the empty string."""
-        stored = self._columns[0]
-        keys = np.empty(len(positions), stored.dtype)
-        if stored.dtype.hasobject:
-            keys.fill("")
-            present = (positions >= 0).nonzero()[0]
-            keys[present] = stored[positions[present]]
-        else:
-            _gather(stored, positions, keys)
-        return keys
-
-
-def _allocate(like: list[Array], capacity: int) -> list[Array]:
-    """Keep an integer key beside its value, so that finding the one brings the other into cache."""
-    if like[0].dtype.hasobject:
-        return [np.empty(capacity, column.dtype) for column in like]
-    rows = np.empty((capacity, len(like)), np.result_type(*like))
-    # A narrower column uses the first half of each of its cells.
-    return [rows[:, number : number + 1].view(column.dtype)[:, 0] for number, column in enumerate(like)]
-
-
-@kernel
-def _gather(stored: IdColumn, positions: Longs, keys: IdsOut) -> None:
-    for i in range(len(positions)):
-        prefetch(stored, positions[min(i + _AHEAD, len(positions) - 1)])
-        keys[i] = stored[np.uint64(positions[i])] if positions[i] >= 0 else 0
+        cells = np.empty(len(positions), np.int64)
+        slots.keys_at(self.storage.rows, positions, cells)
+        return self._from_cells(cells, self.key_dtype)

@@ -1,142 +1,33 @@
-"""From a key to its position in a dense array of keys, for integers and for strings."""
+"""From a key to its position among a table's rows, by open addressing.
 
-import secrets
-from typing import Annotated, Any, Protocol
+A row is int64 cells, the key's first. A key is an integer, or the span of a string if its `text` is not None; each
+kernel is compiled both ways. A slot is 0 when free; else its low bits are a position plus one. The bits left over
+hold part of the hash, so a probe seldom reads the wrong key.
+"""
+
+from typing import Annotated, Any
 
 import numpy as np
 
-from ops.kernels.arrays import Array, aligned_bytes
-from ops.kernels.hashing import SEED, mix
-from ops.kernels.intrinsics import WORDS_PER_LINE, mark_candidates, multiply_high, prefetch, trailing_zeros
-from ops.kernels.jit import Buffer, IdColumn, IdColumnOut, Longs, LongsOut, helper, kernel
-from ops.values.strings import batch_spans, in_batches
+from ops.kernels.arrays import Array
+from ops.kernels.hashing import mix
+from ops.kernels.intrinsics import WORDS_PER_LINE, array_at, mark_candidates, multiply_high, prefetch, trailing_zeros
+from ops.kernels.jit import Buffer, Longs, LongsOut, helper, kernel
+from ops.kernels.text import append_text, hash_text, length_of, same_text, span_of, start_of, u64
 
 SLOTS_PER_KEY = 2
 _AHEAD = 48
-_END_OF_LINE = np.uint64(1 << WORDS_PER_LINE)
-# Given to `find` when only positions are wanted.
-NO_COLUMN = np.empty(0, np.int64)
+_END_OF_LINE = u64(1 << WORDS_PER_LINE)
+# What `find` needs of a table: the address and length of its slots, rows and text, its mask and its rows' width.
+LOCATION_CELLS = 8
 
-Words = Annotated[Array, Buffer(("uint32",), writable=True)]
-# In step with IdColumn, these give every pairing of key and value dtypes.
-_VALUE_DTYPES = ("int32", "int32", "int64", "int64")
-ValueColumn = Annotated[Array, Buffer(_VALUE_DTYPES, strided=True)]
-ValuesOut = Annotated[Array, Buffer(_VALUE_DTYPES, writable=True)]
-
-
-class Slots(Protocol):
-    """`stored` is the dense array, and `size` the part of it in use."""
-
-    @property
-    def nbytes(self) -> int: ...
-
-    def resized(self, stored: Array, size: int) -> "Slots":
-        """New slots, for the same keys in a `stored` of another capacity."""
-
-    def find(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
-        """Give each key's position, and what an integer column holds there; or else -1 and `absent`."""
-
-    def insert(self, stored: Array, size: int, keys: Array, positions: Array) -> int:
-        """Append the keys that are new; fill in every key's position, and give the new size."""
-
-    def swap(self, stored: Array, first: Array, second: Array) -> None:
-        """Record that two disjoint sets of positions are about to trade places."""
-
-    def forget(self, stored: Array, start: int, stop: int) -> None:
-        """Drop the keys at a range of positions."""
-
-
-class IntegerSlots:
-    """Open addressing. A slot is 0 when free; else its low bits are a position plus one.
-
-    The bits left over hold part of the hash, so a probe seldom reads the wrong key.
-    """
-
-    def __init__(self) -> None:
-        self._slots = np.zeros(1, np.uint32)
-        self._mask = 0
-
-    @property
-    def nbytes(self) -> int:
-        return self._slots.nbytes
-
-    def resized(self, stored: Array, size: int) -> "IntegerSlots":
-        resized = IntegerSlots()
-        resized._slots = aligned_bytes(len(stored) * SLOTS_PER_KEY * 4, np.zeros).view(np.uint32)
-        resized._mask = (1 << len(stored).bit_length()) - 1
-        resized.insert(stored, 0, stored[:size], np.empty(size, np.int64))
-        return resized
-
-    def find(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
-        keys, positions = keys.astype(np.int64, copy=False), np.empty(len(keys), np.int64)
-        values = column if column is NO_COLUMN else np.empty(len(keys), column.dtype)
-        _find(self._slots, self._mask, SEED, stored, keys, positions, column, absent, values)
-        return positions, values
-
-    def insert(self, stored: Array, size: int, keys: Array, positions: Array) -> int:
-        return _insert(self._slots, self._mask, SEED, stored, size, keys, positions)
-
-    def swap(self, stored: Array, first: Array, second: Array) -> None:
-        _swap(self._slots, self._mask, SEED, stored, first, second)
-
-    def forget(self, stored: Array, start: int, stop: int) -> None:
-        _forget(self._slots, self._mask, SEED, stored, start, stop)
-
-
-class StringSlots:
-    """Strings stand in an integer table by their hashes, and each match is then confirmed."""
-
-    def __init__(self) -> None:
-        self._codes = np.empty(0, np.int64)
-        self._inner = IntegerSlots()
-        # Strings whose hash another string had first, with the codes that they use instead.
-        self._collided: dict[str, int] = {}
-
-    @property
-    def nbytes(self) -> int:
-        return self._codes.nbytes + self._inner.nbytes
-
-    def _codes_of(self, keys: Array) -> Array:
-        codes = np.empty(len(keys), np.int64)
-        for span, batch in in_batches(keys):
-            hashes = map(self._collided.get, batch, map(hash, batch)) if self._collided else map(hash, batch)
-            codes[span] = np.fromiter(hashes, np.int64, len(batch))
-        return codes
-
-    def resized(self, stored: Array, size: int) -> "StringSlots":
-        resized = StringSlots()
-        resized._codes, resized._collided = np.empty(len(stored), np.int64), self._collided
-        resized._codes[:size] = self._codes[:size]
-        resized._inner = self._inner.resized(resized._codes, size)
-        return resized
-
-    def find(self, stored: Array, keys: Array, column: Array, absent: int) -> tuple[Array, Array]:
-        positions, values = self._inner.find(self._codes, self._codes_of(keys), column, absent)
-        others = _mismatches(stored, positions, keys)
-        positions[others] = -1
-        if len(values):
-            values[others] = absent
-        return positions, values
-
-    def insert(self, stored: Array, size: int, keys: Array, positions: Array) -> int:
-        while True:
-            grown = self._inner.insert(self._codes, size, self._codes_of(keys), positions)
-            new = keys if grown - size == len(keys) else keys[first_sightings(positions) & (positions >= size)]
-            for span in batch_spans(len(new)):
-                stored[size:grown][span] = new[span]
-            collided = keys[_mismatches(stored, positions, keys)] if new is not keys else ()
-            if not len(collided):
-                return grown
-            self._inner.forget(self._codes, size, grown)
-            self._collided |= {key: secrets.randbits(63) for key in collided}
-
-    def swap(self, stored: Array, first: Array, second: Array) -> None:
-        codes = self._codes[second], self._codes[first]
-        self._inner.swap(self._codes, first, second)
-        self._codes[first], self._codes[second] = codes
-
-    def forget(self, stored: Array, start: int, stop: int) -> None:
-        self._inner.forget(self._codes, start, stop)
+Slots = Annotated[Array, Buffer(("uint32",), writable=True)]
+Cells = Annotated[Array, Buffer(("int64",), writable=True, rank=2)]
+Text = Annotated[Any, Buffer(("uint8", None))]
+TextOut = Annotated[Any, Buffer(("uint8", None), writable=True)]
+Flags = Annotated[Array, Buffer(("bool",))]
+# In step with Text, these give every pairing of a kind of key and a value dtype.
+ValuesOut = Annotated[Array, Buffer(("int32", "int32", "int64", "int64"), writable=True)]
 
 
 def first_sightings(positions: Array) -> Array:
@@ -146,24 +37,29 @@ def first_sightings(positions: Array) -> Array:
     return first
 
 
-def _mismatches(stored: Array, positions: Array, keys: Array) -> Array:
-    """Mark the keys whose position holds some other string."""
-    other = positions >= 0
-    if len(stored):
-        for span in batch_spans(len(keys)):
-            other[span] &= stored.take(positions[span]) != keys[span]
-    return other
+@helper
+def _hash(key: int, text: Any, seed: int) -> Any:
+    if text is None:
+        return mix(key, seed)
+    return hash_text(text, key, seed)
+
+
+@helper
+def _is_same(stored: int, stored_text: Any, key: int, text: Any) -> Any:
+    if text is None:
+        return stored == key
+    return same_text(stored_text, stored, text, key)
 
 
 @helper
 def _home(slots: Array, hashed: Any) -> Any:
-    return multiply_high(hashed, np.uint64(len(slots)))
+    return multiply_high(hashed, u64(len(slots)))
 
 
 @helper
 def _next(slots: Array, slot: Any) -> Any:
-    slot += np.uint64(1)
-    return slot if slot < np.uint64(len(slots)) else np.uint64(0)
+    slot += u64(1)
+    return slot if slot < u64(len(slots)) else u64(0)
 
 
 @helper
@@ -175,8 +71,8 @@ def _tag(hashed: Any, mask: int) -> Any:
 def _first_candidate(slots: Array, mask: int, hashed: Any) -> Any:
     """The first slot that is free or has the hash's tag. The rest of the home's line is tried without a branch."""
     slot, tag = _home(slots, hashed), _tag(hashed, mask)
-    within = slot % np.uint64(WORDS_PER_LINE)
-    if slot + np.uint64(WORDS_PER_LINE) < np.uint64(len(slots)):
+    within = slot % u64(WORDS_PER_LINE)
+    if slot + u64(WORDS_PER_LINE) < u64(len(slots)):
         slot += trailing_zeros((mark_candidates(slots, slot - within, tag, mask) | _END_OF_LINE) >> within)
     while (slots[slot] != 0) & ((slots[slot] ^ tag) > mask):
         slot = _next(slots, slot)
@@ -184,86 +80,150 @@ def _first_candidate(slots: Array, mask: int, hashed: Any) -> Any:
 
 
 @helper
-def _probe(slots: Array, mask: int, stored: Array, key: Any, hashed: Any) -> Any:
+def _probe(slots: Array, mask: int, rows: Array, stored_text: Any, key: int, text: Any, hashed: Any) -> Any:
     """The slot that holds the key, or the free one where it belongs."""
     slot, tag = _first_candidate(slots, mask, hashed), _tag(hashed, mask)
-    while slots[slot] and ((slots[slot] ^ tag) > mask or stored[np.uint64((slots[slot] & mask) - 1)] != key):
+    while slots[slot] and (
+        (slots[slot] ^ tag) > mask or not _is_same(rows[u64((slots[slot] & mask) - 1), 0], stored_text, key, text)
+    ):
+        slot = _next(slots, slot)
+    return slot
+
+
+@helper
+def _slot_at(slots: Array, mask: int, hashed: Any, position: int) -> Any:
+    slot = _home(slots, hashed)
+    while slots[slot] & mask != position + 1:
         slot = _next(slots, slot)
     return slot
 
 
 @kernel
-def _find(
-    slots: Words,
-    mask: int,
+def find(
+    locations: Longs,
     seed: int,
-    stored: IdColumn,
     keys: Longs,
+    text: Text,
+    usable: Flags,
     positions: LongsOut,
-    column: ValueColumn,
     absent: int,
     values: ValuesOut,
 ) -> None:
-    # Each key passes three stages, _AHEAD turns apart, so that its slot and then its row arrive in the meantime.
-    count = np.uint64(len(keys))
-    for turn in range(len(keys) + 2 * _AHEAD):
-        i = np.uint64(turn)
-        if i < count:
-            hashed = mix(keys[i], seed)
-            positions[i] = hashed
+    """Each table in turn is asked for an equal share of the keys. `usable` and `values` may be empty."""
+    tables = len(locations) // LOCATION_CELLS
+    count = len(keys) // tables
+    ahead, stages = min(_AHEAD, count), 2 if text is None else 3
+    for table in range(tables):
+        where, first = locations[table * LOCATION_CELLS :], u64(table * count)
+        slots, mask = array_at(where[0], (where[1],), np.uint32), where[6]
+        rows = array_at(where[2], (where[3], where[7]), np.int64)
+        stored_text = array_at(where[4], (where[5],), np.uint8)
+        # A key passes each stage some turns after the last, so that its slot, its row and its text arrive meanwhile.
+        for turn in range(count + stages * ahead):
+            if turn < count:
+                i = first + u64(turn)
+                hashed = _hash(keys[i], text, seed)
+                positions[i] = hashed
+                prefetch(slots, _home(slots, hashed))
+            if u64(turn - ahead) < u64(count):
+                i = first + u64(turn - ahead)
+                positions[i] = (slots[_first_candidate(slots, mask, u64(positions[i]))] & mask) - 1
+                prefetch(rows, positions[i] * rows.shape[1])
+            if text is not None and u64(turn - 2 * ahead) < u64(count):
+                position = positions[first + u64(turn - 2 * ahead)]
+                prefetch(stored_text, start_of(rows[u64(max(position, 0)), 0]))
+            if u64(turn - stages * ahead) < u64(count):
+                i = first + u64(turn - stages * ahead)
+                position = -1 if len(usable) and not usable[i] else positions[i]
+                if position >= 0 and not _is_same(rows[u64(position), 0], stored_text, keys[i], text):
+                    slot = _probe(slots, mask, rows, stored_text, keys[i], text, _hash(keys[i], text, seed))
+                    position = (slots[slot] & mask) - 1
+                positions[i] = position
+                if len(values):
+                    values[i] = rows[u64(position), 1] if position >= 0 else absent
+
+
+@kernel
+def insert(
+    slots: Slots,
+    mask: int,
+    seed: int,
+    rows: Cells,
+    size: int,
+    stored_text: TextOut,
+    text_used: int,
+    keys: Longs,
+    text: Text,
+    positions: LongsOut,
+) -> tuple[int, int]:
+    """Append the keys that are new, and fill in every key's position. Give the new size and end of the text."""
+    for turn in range(len(keys) + _AHEAD):
+        if turn < len(keys):
+            hashed = _hash(keys[turn], text, seed)
+            positions[turn] = hashed
             prefetch(slots, _home(slots, hashed))
-        i = np.uint64(turn - _AHEAD)
-        if i < count:
-            hashed = np.uint64(positions[i])
-            positions[i] = (slots[_first_candidate(slots, mask, hashed)] & mask) - 1
-            prefetch(stored, positions[i])
-        i = np.uint64(turn - 2 * _AHEAD)
-        if i < count:
-            if positions[i] >= 0 and stored[np.uint64(positions[i])] != keys[i]:
-                positions[i] = (slots[_probe(slots, mask, stored, keys[i], mix(keys[i], seed))] & mask) - 1
-            if len(values):
-                values[i] = column[np.uint64(positions[i])] if positions[i] >= 0 else absent
+        i = turn - _AHEAD
+        if i >= 0:
+            hashed = u64(positions[i])
+            slot = _probe(slots, mask, rows, stored_text, keys[i], text, hashed)
+            if not slots[slot]:
+                rows[size, 0] = keys[i]
+                if text is not None:
+                    rows[size, 0] = span_of(text_used, length_of(keys[i]))
+                    text_used = append_text(stored_text, text_used, text, keys[i])
+                size += 1
+                slots[slot] = _tag(hashed, mask) | size
+            positions[i] = (slots[slot] & mask) - 1
+    return size, text_used
 
 
 @kernel
-def _insert(
-    slots: Words, mask: int, seed: int, stored: IdColumnOut, size: int, keys: IdColumn, positions: LongsOut
-) -> int:
-    for i in range(len(keys)):
-        if i + _AHEAD < len(keys):
-            prefetch(slots, _home(slots, mix(keys[i + _AHEAD], seed)))
-        hashed = mix(keys[i], seed)
-        slot = _probe(slots, mask, stored, keys[i], hashed)
-        if not slots[slot]:
-            stored[size] = keys[i]
-            size += 1
-            slots[slot] = _tag(hashed, mask) | size
-        positions[i] = (slots[slot] & mask) - 1
-    return size
+def place(slots: Slots, mask: int, seed: int, rows: Cells, size: int, text: Text) -> None:
+    """Fill empty slots for rows that are there."""
+    for position in range(size):
+        if position + _AHEAD < size:
+            prefetch(slots, _home(slots, _hash(rows[position + _AHEAD, 0], text, seed)))
+        hashed = _hash(rows[position, 0], text, seed)
+        slot = _home(slots, hashed)
+        while slots[slot]:
+            slot = _next(slots, slot)
+        slots[slot] = _tag(hashed, mask) | (position + 1)
 
 
 @kernel
-def _swap(slots: Words, mask: int, seed: int, stored: IdColumn, first: Longs, second: Longs) -> None:
+def swap(slots: Slots, mask: int, seed: int, rows: Cells, text: Text, first: Longs, second: Longs) -> None:
+    """Two disjoint sets of rows trade places."""
     for i in range(len(first)):
-        left = _probe(slots, mask, stored, stored[first[i]], mix(stored[first[i]], seed))
-        right = _probe(slots, mask, stored, stored[second[i]], mix(stored[second[i]], seed))
+        left = _slot_at(slots, mask, _hash(rows[first[i], 0], text, seed), first[i])
+        right = _slot_at(slots, mask, _hash(rows[second[i], 0], text, seed), second[i])
         difference = (slots[left] ^ slots[right]) & mask
         slots[left] ^= difference
         slots[right] ^= difference
+        for cell in range(rows.shape[1]):
+            rows[first[i], cell], rows[second[i], cell] = rows[second[i], cell], rows[first[i], cell]
 
 
 @kernel
-def _forget(slots: Words, mask: int, seed: int, stored: IdColumn, start: int, stop: int) -> None:
+def forget(slots: Slots, mask: int, seed: int, rows: Cells, text: Text, start: int, stop: int) -> None:
+    """Drop the keys at a range of positions."""
     for position in range(start, stop):
         if position + _AHEAD < stop:
-            prefetch(slots, _home(slots, mix(stored[position + _AHEAD], seed)))
-        hole = _probe(slots, mask, stored, stored[position], mix(stored[position], seed))
+            prefetch(slots, _home(slots, _hash(rows[position + _AHEAD, 0], text, seed)))
+        hole = _slot_at(slots, mask, _hash(rows[position, 0], text, seed), position)
         # Pull later entries back over the hole, so that no tombstone slows later probes.
         slot = _next(slots, hole)
         while slots[slot]:
-            home = _home(slots, mix(stored[(slots[slot] & mask) - 1], seed))
+            home = _home(slots, _hash(rows[(slots[slot] & mask) - 1, 0], text, seed))
             if (home <= hole or home > slot) if hole < slot else (slot < home <= hole):
                 slots[hole] = slots[slot]
                 hole = slot
             slot = _next(slots, slot)
         slots[hole] = 0
+
+
+@kernel
+def keys_at(rows: Cells, positions: Longs, keys: LongsOut) -> None:
+    """A position of -1 gives 0, which is also the span of the empty string."""
+    for i in range(len(positions)):
+        prefetch(rows, positions[min(i + _AHEAD, len(positions) - 1)] * rows.shape[1])
+        keys[i] = rows[u64(positions[i]), 0] if positions[i] >= 0 else 0

@@ -1,22 +1,39 @@
 """Maps and indices."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
 from ops.errors import Invalid, quote
 from ops.kernels.arrays import INT32_MAX, Array
+from ops.kernels.text_order import sorted_order
 from ops.tables.keytable import KeyTable, all_or_nothing
 from ops.tables.slots import first_sightings
+from ops.tables.storage import find_in
+from ops.values.casting import convert
+from ops.values.columns import Column, unmasked
 from ops.values.dtypes import NAME_OF
+from ops.values.operands import Table
 from ops.values.spec import Spec
+from ops.values.strings import Strings, Tensor
 
 OnDuplicate = Literal["first", "last", "error"]
 
 
-def _repeated(keys: Array, position: int, field: str, rule: str = "Keys must not repeat") -> Invalid:
-    return Invalid(f"{rule}; got {quote(keys[position])} again.", f"{field}[{position}]", code="duplicate_key")
+def _repeated(keys: Tensor, position: int, field: str, rule: str = "Keys must not repeat") -> Invalid:
+    return Invalid(f"{rule}; got {quote(keys.item(position))} again.", f"{field}[{position}]", code="duplicate_key")
+
+
+def _in_dtype(keys: Tensor, dtype: str, field: str) -> Tensor:
+    return keys if isinstance(keys, Strings) else convert(keys, dtype, field)
+
+
+def look_up(maps: Sequence["Map"], keys: Column, default: int) -> tuple[Array, Array]:
+    first = maps[0]
+    positions, values = find_in([each.storage for each in maps], first.key_dtype, keys, first.value_dtype, default)
+    return values.reshape(keys.shape), (positions >= 0).reshape(keys.shape)
 
 
 class Map(KeyTable):
@@ -25,7 +42,7 @@ class Map(KeyTable):
         self.value_dtype = value_dtype
 
     @classmethod
-    def of(cls, keys: Array, values: Array, on_duplicate: OnDuplicate = "error", field: str = "keys") -> Self:
+    def of(cls, keys: Tensor, values: Array, on_duplicate: OnDuplicate = "error", field: str = "keys") -> Self:
         built = cls(NAME_OF[keys.dtype], NAME_OF[values.dtype])
         built.upsert(keys, values, on_duplicate, field)
         return built
@@ -43,17 +60,16 @@ class Map(KeyTable):
 
     def copy(self) -> "Map":
         keys, values = self.export()
-        return Map.of(keys, values)
+        return Map.of(keys, cast(Array, values))
 
-    def lookup(self, keys: Array, default: int) -> tuple[Array, Array]:
-        self._require_whole()
-        positions, values = self._slots.find(self._columns[0], keys, self._columns[1], default)
-        return values, positions >= 0
+    def lookup(self, keys: Column, default: int) -> tuple[Array, Array]:
+        """Each key's value, and whether it was found, in the shape of the keys."""
+        return look_up((self,), keys, default)
 
     @all_or_nothing
-    def upsert(self, keys: Array, values: Array, on_duplicate: OnDuplicate = "last", field: str = "keys") -> int:
+    def upsert(self, keys: Tensor, values: Array, on_duplicate: OnDuplicate = "last", field: str = "keys") -> int:
         """Set flat keys to values, in order, and count the keys added."""
-        before = self.size
+        before, keys = self.size, _in_dtype(keys, self.key_dtype, field)
         if before:
             positions = self.find(keys)
             present = positions >= 0
@@ -68,10 +84,10 @@ class Map(KeyTable):
             self._add(keys, values, on_duplicate, field)
         return self.size - before
 
-    def _add(self, keys: Array, values: Array, on_duplicate: OnDuplicate, field: str) -> None:
+    def _add(self, keys: Tensor, values: Array, on_duplicate: OnDuplicate, field: str) -> None:
         before = self.size
         positions = self._append(keys)
-        added = self._columns[1][before : self.size]
+        added = self._storage.rows[before : self.size, 1]
         if len(added) == len(keys):
             added[:] = values
         elif on_duplicate == "last":
@@ -83,12 +99,12 @@ class Map(KeyTable):
         self._record_rows("upsert", before)
 
     @all_or_nothing
-    def erase(self, keys: Array) -> int:
+    def erase(self, keys: Column) -> int:
         positions = self.find(keys)
         positions = np.sort(positions[positions >= 0])
         if len(positions):
             positions = positions[first_sightings(positions)]
-            self._record("erase", self._columns[0][positions])
+            self._record("erase", self._keys_at(positions))
             self._remove(positions)
         return len(positions)
 
@@ -102,7 +118,7 @@ class Index(KeyTable):
         self.frozen = frozen
 
     @classmethod
-    def of(cls, keys: Array, max_elements: int = INT32_MAX, *, frozen: bool = False, field: str = "keys") -> Self:
+    def of(cls, keys: Tensor, max_elements: int = INT32_MAX, *, frozen: bool = False, field: str = "keys") -> Self:
         built = cls(NAME_OF[keys.dtype], max_elements, frozen=frozen)
         built.load(keys, field)
         return built
@@ -120,23 +136,25 @@ class Index(KeyTable):
     def copy(self) -> "Index":
         return Index.of(self.export()[0], self.max_elements, frozen=self.frozen)
 
-    def ids(self, keys: Array) -> Array:
-        """Give the ids of flat keys, adding new keys unless the index is frozen."""
+    def ids(self, keys: Column, field: str = "keys") -> Array:
+        """Give each key's id, adding new keys unless the index is frozen. A missing key gives 0."""
         positions = self.find(keys)
-        if not self.frozen and len(absent := np.flatnonzero(positions < 0)):
-            positions[absent] = self.extend(keys[absent])
+        if not self.frozen:
+            plain, valid = unmasked(keys.ravel())
+            if len(absent := np.flatnonzero(positions < 0 if valid is None else (positions < 0) & valid)):
+                positions[absent] = self.extend(_in_dtype(plain, self.key_dtype, field)[absent])
         positions += 1
-        return positions
+        return positions.reshape(keys.shape)
 
-    def keys_of(self, ids: Array) -> tuple[Array, Array]:
+    def keys_of(self, ids: Array) -> tuple[Tensor, Array]:
         found = (ids > 0) & (ids <= self.size)
         return self._keys_at(np.multiply(ids, found, dtype=np.int64) - 1), found
 
     @all_or_nothing
-    def extend(self, absent_keys: Array) -> Array:
+    def extend(self, absent_keys: Tensor) -> Array:
         return self._extend(absent_keys)
 
-    def _extend(self, absent_keys: Array) -> Array:
+    def _extend(self, absent_keys: Tensor) -> Array:
         before = self.size
         positions = self._append(absent_keys)
         if self.size >= self.max_elements:
@@ -146,7 +164,8 @@ class Index(KeyTable):
         return positions
 
     @all_or_nothing
-    def load(self, keys: Array, field: str = "keys") -> None:
+    def load(self, keys: Tensor, field: str = "keys") -> None:
+        keys = _in_dtype(keys, self.key_dtype, field)
         self._clear()
         positions = self._extend(keys)
         if self.size < len(keys):
@@ -166,3 +185,41 @@ class Index(KeyTable):
             self._record("freeze")
             self._undo.append(lambda: setattr(self, "frozen", False))
             self.frozen = True
+
+
+class Tables(Table):
+    """Maps, or frozen indices, of the same dtypes. They answer as one does, for keys that have a row for each."""
+
+    def __init__(self, tables: Sequence[Any]) -> None:
+        self._tables, self.key_dtype = tables, tables[0].key_dtype
+
+    @property
+    def spec(self) -> Spec:
+        return cast(Spec, self._tables[0].spec)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self._tables),)
+
+    @property
+    def content_bytes(self) -> int:
+        return sum(each.content_bytes for each in self._tables)
+
+    def lookup(self, keys: Column, default: int) -> tuple[Array, Array]:
+        return look_up(self._tables, keys, default)
+
+    def ids(self, keys: Column, field: str) -> Array:
+        positions, _ = find_in([each.storage for each in self._tables], self.key_dtype, keys, None, 0)
+        positions += 1
+        return positions.reshape(keys.shape)
+
+
+def distinct_strings(strings: Tensor) -> tuple[Strings, Array]:
+    """The distinct strings in order of code points, and each string's position among them."""
+    seen = Index("string")
+    positions = seen.extend(strings.ravel())
+    (distinct,) = seen.export()
+    assert isinstance(distinct, Strings)
+    order, ranks = sorted_order(distinct.text, distinct.spans), np.empty(len(distinct), np.int32)
+    ranks[order] = np.arange(len(order), dtype=np.int32)
+    return distinct[order], ranks.take(positions).reshape(strings.shape)

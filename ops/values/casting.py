@@ -31,3 +31,25 @@ def _refuse_any(misfits: Array, x: Array, dtype: str, field: str) -> None:
     if misfits.any():
         position = int(misfits.argmax())
         raise Invalid(f"{dtype} cannot hold {quote(x.flat[position])}.", f"{field}[{position}]", code="out_of_range")
+
+
+def convert_exactly(x: Array, to: str, field: str) -> Array:
+    """No value may change, but for a float that rounds to another float."""
+    converted = convert(x, to, field)
+    if converted is x or (x.dtype.kind == "f" and to in FLOATS) or (x.dtype.kind in "iu" and to in BOUNDS):
+        return converted
+    with np.errstate(invalid="ignore"):
+        changed = converted.astype(x.dtype) != x
+        if x.dtype.kind == "f":
+            # From here up, a float may be an id that has already lost digits.
+            changed |= np.abs(x) >= 2.0 ** (np.finfo(x.dtype).nmant + 1)
+        elif to in FLOATS and x.dtype.kind != "b":
+            changed |= converted >= BOUNDS[x.dtype.name][1] + 1.0
+    _refuse_any(changed, x, to, field)
+    return converted
+
+
+def flip_sign(x: Array) -> Array:
+    """uint64 as int64 in the same order, or back."""
+    flipped: Array = x.view(np.int64) ^ np.int64(-(2**63))
+    return np.asarray(flipped).view(np.int64 if x.dtype == np.uint64 else np.uint64)

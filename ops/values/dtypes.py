@@ -9,8 +9,8 @@ from ops.errors import Invalid, quote, suggest
 
 class DType(NamedTuple):
     name: str
-    caffe2_name: str
-    caffe2_number: int
+    caffe2_name: str | None
+    caffe2_number: int | None
     numpy: np.dtype[Any]
 
 
@@ -24,8 +24,10 @@ TABLE = (
     DType("int64", "INT64", 10, np.dtype("<i8")),
     DType("uint8", "UINT8", 6, np.dtype("u1")),
     DType("uint16", "UINT16", 8, np.dtype("<u2")),
+    DType("uint32", None, None, np.dtype("<u4")),
+    DType("uint64", None, None, np.dtype("<u8")),
     DType("bool", "BOOL", 5, np.dtype("?")),
-    # Python strings, because numpy's fixed-width ones drop trailing NULs.
+    # Outside the engine, Python's strings: numpy's fixed-width ones drop trailing NULs.
     DType("string", "STRING", 4, np.dtype(object)),
 )
 BYTE = DType("uint8", "BYTE", 3, np.dtype("u1"))
@@ -35,16 +37,23 @@ NAME_OF = {row.numpy: row.name for row in TABLE}
 
 ALL = tuple(NUMPY)
 FLOATS = ("float16", "float32", "float64")
-INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16")
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 NUMBERS = FLOATS + INTEGERS
 BOOL = ("bool",)
 IDS = ("int32", "int64")
-KEYS = (*IDS, "string")
+# The dtypes of a table's keys, and those that may be looked up in one.
+KEYS = (*IDS, "uint64", "string")
+QUERIES = (*INTEGERS, "string")
+# In place of a dtype: untyped strings that all spell integers; and int64 unless an element needs uint64.
+DIGITS, ANY_INTEGER = "digits", "any integer"
 
 BOUNDS = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in INTEGERS}
 
 _ALIASES: dict[str | int, str] = {
-    alias: row.name for row in (*TABLE, BYTE) for alias in (row.name, row.caffe2_name.lower(), row.caffe2_number)
+    alias: row.name
+    for row in (*TABLE, BYTE)
+    for alias in (row.name, (row.caffe2_name or "").lower(), row.caffe2_number)
+    if alias
 }
 
 

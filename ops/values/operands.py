@@ -1,29 +1,39 @@
 """What operators take and give."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
-
-import numpy as np
+from contextlib import suppress
+from typing import Any, NamedTuple, cast
 
 from ops.errors import Invalid
-from ops.kernels.arrays import Array
-from ops.values.dtypes import NAME_OF
+from ops.values.columns import Column, Rows, first_missing
+from ops.values.dtypes import ANY_INTEGER, NAME_OF
 from ops.values.spec import Spec
-from ops.values.strings import array_bytes
+from ops.values.strings import Strings
+
+# What a string counts for beside its text, in a blob's size.
+STRING_BYTES = 64
 
 
 class Table(ABC):
     """A map or an index."""
 
     key_dtype: str
-    content_bytes: int
+    frozen = False
+
+    @property
+    @abstractmethod
+    def content_bytes(self) -> int: ...
 
     @property
     @abstractmethod
     def spec(self) -> Spec: ...
 
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
 
-Value = Array | Table
+
+Value = Column | Rows | Table
 
 
 class BlobRef(NamedTuple):
@@ -37,45 +47,66 @@ class BlobRef(NamedTuple):
 class Untyped(ABC):
     """Data as a caller wrote it, waiting for the operator to settle its dtype."""
 
+    __slots__ = ()
+    shape: tuple[int, ...]
+
     @property
     @abstractmethod
-    def content(self) -> str | None:
-        """The dtype that the elements suggest; None if there are none."""
+    def content(self) -> str:
+        """The dtype that the elements suggest, DIGITS for integers in quotes, or "" if there are none."""
 
     @abstractmethod
-    def to(self, dtype: str) -> Array:
+    def to(self, dtype: str) -> Column:
         """Convert to a dtype that was inferred, refusing any element that would change."""
 
     @abstractmethod
-    def declared_as(self, dtype: str) -> Array:
+    def declared_as(self, dtype: str) -> Column:
         """Convert to a dtype that the caller chose. If it is a float, integers round too."""
 
 
-class Rows(NamedTuple):
-    """Ragged rows, standing for an input and the lengths that cut it."""
-
-    lengths: Array | Spec
-    values: Array | Untyped | Spec | None
+# Rows may hold untyped values too.
+Operand = Value | Untyped
 
 
-# Shape inference passes a Spec in place of data, and None where it knows nothing.
-Operand = Value | Untyped | Rows | Spec | None
-
-
-def spec_of(value: Value | Spec) -> Spec:
-    if isinstance(value, np.ndarray):
-        return Spec(NAME_OF[value.dtype], value.shape)
-    return value.spec if isinstance(value, Table) else value
+def spec_of(value: Operand) -> Spec:
+    if isinstance(value, Table):
+        return value.spec
+    if isinstance(value, Rows):
+        return spec_of(value.values).in_rows(len(value))
+    if isinstance(value, Untyped):
+        return Spec(value.content, value.shape, untyped=True)
+    return Spec(NAME_OF[value.dtype], value.shape)
 
 
 def content_bytes(value: Value) -> int:
-    return array_bytes(value) if isinstance(value, np.ndarray) else value.content_bytes
+    if isinstance(value, Table):
+        return value.content_bytes
+    if isinstance(value, Rows):
+        return value.lengths.counts.nbytes + content_bytes(value.values)
+    return value.text_bytes + STRING_BYTES * value.size if isinstance(value, Strings) else value.nbytes
 
 
-def standalone(operand: Operand, field: str | None) -> Value:
+def typed_as(operand: Any, dtype: str) -> Any:
+    """Give untyped data, alone or in rows, the dtype that was inferred for it."""
+    if isinstance(operand, Rows):
+        return Rows(operand.lengths, typed_as(operand.values, dtype))
+    if dtype != ANY_INTEGER:
+        return operand.to(dtype)
+    try:
+        return operand.to("int64")
+    except Invalid:
+        with suppress(Invalid):
+            return operand.to("uint64")
+        raise
+
+
+def standalone(operand: Operand) -> Value:
     """Settle a value that no operator has a say in, such as one to be stored."""
-    if isinstance(operand, Untyped):
-        return operand.to(operand.content or "int64")
-    if isinstance(operand, np.ndarray | Table):
-        return operand
-    raise Invalid("Rows are two tensors, not one value; split them with SplitRows.", field, code="wrong_kind")
+    spec = spec_of(operand)
+    return cast(Value, typed_as(operand, spec.own_dtype) if spec.untyped else operand)
+
+
+def require_complete(value: object, field: str | None, who: str) -> None:
+    if (place := first_missing(value)) is not None:
+        detail = f"{who} takes no missing element; replace it first, with FillMissing."
+        raise Invalid(detail, f"{field or ''}{place}", code="missing_value")

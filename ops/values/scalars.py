@@ -13,6 +13,7 @@ NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # The smallest magnitudes that round to infinity.
 OVERFLOWS_AT = {"float16": 2**16 - 2**4, "float32": 2**128 - 2**103, "float64": 2**1024 - 2**970}
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # Only an integer's one plain spelling, or "007" and "7" would become one id.
 DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,39}")
 
@@ -24,6 +25,8 @@ def name_non_finite(number: float) -> str:
 def read_scalar(written: object, dtype: str, field: str | None = None) -> Scalar:
     if dtype == "string":
         if type(written) is str:
+            if _SURROGATE.search(written):
+                raise Invalid("A string must be Unicode text; got a lone surrogate.", field)
             return written
         raise _refuse("A string is needed", written, field)
     if dtype == "bool":

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from ops.errors import Invalid, TooLarge, show_shape
-from ops.values.dtypes import NUMPY
+from ops.values.dtypes import DIGITS, NUMPY
 
 Kind = Literal["tensor", "map", "index", "rows"]
 Shape = tuple[int | None, ...]
@@ -14,20 +14,46 @@ _ITEM_BYTES = {name: dtype.itemsize for name, dtype in NUMPY.items()}
 
 
 class Spec(Struct, frozen=True, gc=False):
-    """A value without its data. A table has its keys' dtype, and the shape (key count,)."""
+    """A value without its data. A table has its keys' dtype, and the shape (key count,).
+
+    The shape of rows is their count, then the shape of their items end to end.
+    """
 
     dtype: str
     shape: Shape
     kind: Kind = "tensor"
     value_dtype: str | None = None
+    # The dtype is then only what the content suggests.
+    untyped: bool = False
 
     def with_shape(self, shape: Shape) -> "Spec":
-        return Spec(self.dtype, shape, self.kind, self.value_dtype)
+        return Spec(self.dtype, shape, self.kind, self.value_dtype, self.untyped)
+
+    def with_dtype(self, dtype: str) -> "Spec":
+        return Spec(dtype, self.shape, self.kind, self.value_dtype)
+
+    def in_rows(self, count: int | None) -> "Spec":
+        return Spec(self.dtype, (count, *self.shape), "rows", None, self.untyped)
+
+    @property
+    def items(self) -> "Spec":
+        """Of rows."""
+        return Spec(self.dtype, self.shape[1:], "tensor", None, self.untyped)
+
+    @property
+    def written_shape(self) -> Shape:
+        """As callers declare it, with null for the lengths of rows."""
+        return (self.shape[0], None, *self.shape[2:]) if self.kind == "rows" else self.shape
+
+    @property
+    def own_dtype(self) -> str:
+        """That of untyped data which nothing else has a say in."""
+        return "string" if self.dtype == DIGITS else self.dtype or "int64"
 
     @property
     def size(self) -> int | None:
         count = 1
-        for extent in self.shape:
+        for extent in self.shape[self.kind == "rows" :]:
             if extent is None:
                 return 0 if 0 in self.shape else None
             count *= extent
@@ -36,6 +62,8 @@ class Spec(Struct, frozen=True, gc=False):
     @property
     def weight(self) -> int:
         """Bytes, with an empty or unknown axis counted as 1: work on the other axes is real."""
+        if self.kind == "rows":
+            return 4 * (self.shape[0] or 1) + self.items.weight
         weight = _ITEM_BYTES[self.dtype]
         if self.value_dtype:
             weight += _ITEM_BYTES[self.value_dtype]

@@ -1,7 +1,7 @@
 """Caffe2's BlobProto, for tensors, integer maps and indices."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -15,6 +15,7 @@ from ops.values.casting import convert
 from ops.values.dtypes import BYTE, IDS, KEYS, NAME_OF, NUMPY, TABLE, parse_dtype
 from ops.values.operands import Value
 from ops.values.spec import ShapeLimits, Spec, common_extent
+from ops.values.strings import Strings, Tensor
 from schemas.forms.elements import check_count, from_bytes
 from schemas.reading import Body, Reserve, Unreadable
 
@@ -112,7 +113,7 @@ def _read_map(protos: Any, dtypes: list[str], limits: ShapeLimits) -> Map:
         detail = f"The map's type says {' to '.join(dtypes)}; its tensors are {' and '.join(found)}."
         raise Invalid(detail, "content", code="dtype_mismatch")
     common_extent(keys.size, values.size, "There must be as many values as keys", "content")
-    return Map.of(keys.ravel(), values.ravel(), "first")
+    return Map.of(keys.ravel(), cast(Array, values).ravel(), "first")
 
 
 def _read_index(blob: Any, limits: ShapeLimits) -> Index:
@@ -123,7 +124,7 @@ def _read_index(blob: Any, limits: ShapeLimits) -> Index:
     return Index.of(keys, int(content[1]), frozen=content[2] == b"1", field="tensor")
 
 
-def _read_tensor(proto: Any, field: str, limits: ShapeLimits) -> Array:
+def _read_tensor(proto: Any, field: str, limits: ShapeLimits) -> Tensor:
     if not proto.HasField("data_type"):
         raise Invalid("A TensorProto needs a data_type.", f"{field}.data_type", code="missing")
     dtype = parse_dtype(proto.data_type, f"{field}.data_type")
@@ -141,14 +142,14 @@ def _read_tensor(proto: Any, field: str, limits: ShapeLimits) -> Array:
     return flat.reshape(tuple(proto.dims))
 
 
-def _read_data(proto: Any, dtype: str, field: str) -> Array:
+def _read_data(proto: Any, dtype: str, field: str) -> Tensor:
     if proto.data_type == BYTE.caffe2_number or (dtype == "uint8" and proto.byte_data):
         return np.frombuffer(proto.byte_data, np.uint8)
     name = _DATA_FIELDS.get(dtype, "int32_data")
     data, field = getattr(proto, name), f"{field}.{name}"
     if dtype == "string":
         try:
-            return np.fromiter(map(bytes.decode, data), object, len(data))
+            return Strings.of(list(map(bytes.decode, data)))
         except UnicodeDecodeError:
             raise Invalid("Strings must be UTF-8.", field) from None
     if dtype in _DATA_FIELDS:
@@ -160,6 +161,8 @@ def _read_data(proto: Any, dtype: str, field: str) -> Array:
 def write_blob(name: str, document: dict[str, Any]) -> bytes:
     """Take a value as `write_value` gives it."""
     blob = _WRITING["Blob"](name=name.encode())
+    if "lengths" in document:
+        raise Invalid("Caffe2 has no rows; ask for JSON or MessagePack.", code="wrong_kind")
     if "data" in document:
         blob.type = b"Tensor"
         blob.tensor.name = blob.name
@@ -175,20 +178,24 @@ def write_blob(name: str, document: dict[str, Any]) -> bytes:
             _write_tensor(tensors.protos.add(), column, column.shape)
         blob.content = tensors.SerializeToString()
     else:
-        raise Invalid("Caffe2 has no map with string keys; ask for JSON or MessagePack.", code="wrong_dtype")
+        raise Invalid(
+            f"Caffe2 has no map with {document['key_dtype']} keys; ask for JSON or MessagePack.", code="wrong_dtype"
+        )
     serialised: bytes = blob.SerializeToString()
     return serialised
 
 
-def _write_tensor(proto: Any, flat: Array, shape: tuple[int, ...]) -> None:
+def _write_tensor(proto: Any, flat: Tensor, shape: tuple[int, ...]) -> None:
     dtype = NAME_OF[flat.dtype]
+    if _NUMBERS[dtype] is None:
+        raise Invalid(f"Caffe2 has no dtype {dtype}; ask for JSON or MessagePack.", code="wrong_dtype")
     proto.dims.extend(shape)
     proto.data_type = _NUMBERS[dtype]
     proto.device_detail.device_type = 0
     proto.segment.begin, proto.segment.end = 0, len(flat)
     if dtype == "float32":
         proto.data_format = 0
-    if dtype == "string":
+    if isinstance(flat, Strings):
         proto.string_data.extend(map(str.encode, flat.tolist()))
     elif len(flat):
         setattr(proto, _DATA_FIELDS.get(dtype, "int32_data"), _packed(flat, dtype))

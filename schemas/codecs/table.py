@@ -1,16 +1,17 @@
 """Every format of a body or a reply. A route lists the ones that it takes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ops.values.operands import Value
-from ops.values.strings import STRING_OVERHEAD, count_characters
+from ops.values.columns import Masked, Rows
+from ops.values.operands import Table, Value
 from schemas.codecs import caffe2
-from schemas.codecs.json.codec import read_json, text_bytes, write_json
+from schemas.codecs.json.reading import read_json, read_json_run
+from schemas.codecs.json.writing import text_bytes, write_json
 from schemas.codecs.msgpack.codec import read_msgpack, write_msgpack
 from schemas.reading import Body, Limits, Reserve
 
@@ -31,6 +32,8 @@ class Codec:
     binary: bool = True
     # Whether it carries the same documents as JSON.
     documents: bool = False
+    # Refuses outputs that it cannot carry, before anything is committed.
+    check: Callable[[Mapping[str, Value]], None] | None = None
 
 
 JSON = Codec(
@@ -40,7 +43,12 @@ JSON = Codec(
     binary=False,
     documents=True,
 )
-MSGPACK = Codec((b"application/msgpack",), read_msgpack, lambda document, _: write_msgpack(document), documents=True)
+MSGPACK = Codec(
+    (b"application/msgpack", b"application/vnd.msgpack"),
+    read_msgpack,
+    lambda document, _: write_msgpack(document),
+    documents=True,
+)
 BLOB_PROTO = Codec(
     (b"application/x-protobuf",),
     lambda body, limits, reserve: caffe2.read_blob(body, limits.values, reserve),
@@ -48,6 +56,7 @@ BLOB_PROTO = Codec(
 )
 
 DOCUMENTS = (JSON, MSGPACK)
+RUN_FORMATS = (replace(JSON, read=read_json_run), MSGPACK)
 BLOB_FORMATS = (*DOCUMENTS, BLOB_PROTO)
 
 
@@ -73,12 +82,16 @@ def negotiate(accept: bytes, codecs: tuple[Codec, ...]) -> Codec | None:
 
 def reply_cost(value: Value, *, binary: bool) -> tuple[int, int]:
     """The bytes that writing a value out reads, and those that it allocates."""
-    if not isinstance(value, np.ndarray):
+    if type(value) is np.ndarray:
+        return value.nbytes, 0 if binary else text_bytes(value)
+    if isinstance(value, Table):
         # A table is copied out, and then written; as JSON, an integer takes about 3 times its bytes.
         size = value.content_bytes
         return 2 * size, size * (2 if binary else 7 if value.key_dtype == "string" else 4)
-    if value.dtype.hasobject:
-        characters = count_characters(value)
-        # A character takes up to 6 bytes in JSON, and 4 in UTF-8.
-        return STRING_OVERHEAD * value.size + characters, 6 * characters + 16 * value.size
-    return value.nbytes, 0 if binary else text_bytes(value)
+    if isinstance(value, Rows):
+        reads, allocates = reply_cost(value.values, binary=binary)
+        return reads + 4 * len(value), allocates + (0 if binary else text_bytes(value.lengths.counts))
+    if isinstance(value, Masked):
+        # Its elements may pass through Python objects.
+        return value.nbytes + 64 * value.size, text_bytes(value) + 48 * value.size
+    return value.nbytes, value.nbytes if binary else text_bytes(value)

@@ -16,7 +16,7 @@ def describe_dtypes() -> list[DTypeInfo]:
             caffe2_name=row.caffe2_name,
             caffe2_number=row.caffe2_number,
             bytes=None if row.numpy.hasobject else row.numpy.itemsize,
-            aliases=[BYTE.caffe2_name, BYTE.caffe2_number] if row.name == BYTE.name else [],
+            aliases=list(filter(None, (BYTE.caffe2_name, BYTE.caffe2_number))) if row.name == BYTE.name else [],
         )
         for row in TABLE
     ]
@@ -50,6 +50,7 @@ def _describe_input(name: str, declared: Input, repeats: bool) -> dict[str, Any]
         "kinds": declared.kinds,
         "dtypes": declared.dtypes,
         "rank": declared.rank,
+        "takes_missing": declared.takes_missing,
         "repeats": repeats,
         "changed_in_place": bool(declared.changes),
     }

@@ -39,4 +39,4 @@ Element = TypeAliasType(
     ],
 )
 Column = Annotated[Any, ShownAs(lambda: list[IntegerOrString])]
-FlatData = Annotated[Any, ShownAs(lambda: list[Element])]
+FlatData = Annotated[Any, ShownAs(lambda: list[Element | None])]

@@ -5,13 +5,14 @@ from typing import Annotated, Any, NotRequired
 from pydantic import Field, WithJsonSchema
 from typing_extensions import TypedDict
 
+from ops.values.dtypes import INTEGERS
 from schemas.documents.elements import Count, FlatData, ShownAs
 from schemas.documents.reader import closed
 from schemas.documents.requests import Data, Extent
 
 DATATYPES = {
     **{f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)},
-    **{name: name.upper() for name in ("int8", "int16", "int32", "int64", "uint8", "uint16", "bool")},
+    **{name: name.upper() for name in (*INTEGERS, "bool")},
     "string": "BYTES",
 }
 ONLY_VERSION = "1"

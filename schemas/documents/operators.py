@@ -11,7 +11,12 @@ from ops.declare.arguments import Argument
 from ops.declare.operator import Operator, metadata_of
 from schemas.documents import replies, requests
 
-_RESULTS = {"tensor": replies.TensorOrBlob, "map": replies.MapOrBlob, "index": replies.IndexOrBlob}
+_RESULTS = {
+    "tensor": replies.TensorOrBlob,
+    "map": replies.MapOrBlob,
+    "index": replies.IndexOrBlob,
+    "rows": replies.RowsOrBlob,
+}
 
 
 def _described(kind: Any, description: str, *, required: bool = True) -> Any:
@@ -64,7 +69,9 @@ def call_model(operator: Operator) -> Any:
 
 def reply_model(operator: Operator) -> Any:
     outputs = {
-        key: _described(_RESULTS[each.kind], each.doc, required=not each.only_if)
+        key: _described(
+            replies.ColumnOrBlob if operator.may_give_rows else _RESULTS[each.kind], each.doc, required=not each.only_if
+        )
         for key, each in operator.outputs.items()
     }
     members = {"outputs": _model(f"{operator.name}Outputs", outputs), "versions": NotRequired[replies.Versions]}

@@ -22,6 +22,18 @@ class TensorResult(TypedDict):
     data: FlatData
 
 
+class RowsResult(TypedDict):
+    """`data` has the rows' items end to end, and `shape` is theirs if they are not scalars.
+
+    In MessagePack, `lengths` is a `bin` of int32.
+    """
+
+    dtype: DType
+    lengths: list[Count]
+    shape: NotRequired[list[Count]]
+    data: FlatData
+
+
 class MapResult(TypedDict):
     key_dtype: DType
     value_dtype: DType
@@ -40,21 +52,23 @@ class BlobInfo(TypedDict):
     """A stored blob. `size` counts elements or keys."""
 
     blob: str
-    kind: Literal["tensor", "map", "index"]
+    kind: Literal["tensor", "rows", "map", "index"]
     version: str
     size: Count
     bytes: Count
     dtype: NotRequired[DType]
-    shape: NotRequired[list[Count]]
+    shape: NotRequired[list[Count | None]]
     key_dtype: NotRequired[DType]
     value_dtype: NotRequired[DType]
     frozen: NotRequired[bool]
     max_elements: NotRequired[Count]
 
 
-StoredValue = TypeAliasType("StoredValue", TensorResult | MapResult | IndexResult)
-Result = TypeAliasType("Result", TensorResult | MapResult | IndexResult | BlobInfo)
+StoredValue = TypeAliasType("StoredValue", RowsResult | TensorResult | MapResult | IndexResult)
+Result = TypeAliasType("Result", RowsResult | TensorResult | MapResult | IndexResult | BlobInfo)
 TensorOrBlob = TypeAliasType("TensorOrBlob", TensorResult | BlobInfo)
+RowsOrBlob = TypeAliasType("RowsOrBlob", RowsResult | BlobInfo)
+ColumnOrBlob = TypeAliasType("ColumnOrBlob", RowsResult | TensorResult | BlobInfo)
 MapOrBlob = TypeAliasType("MapOrBlob", MapResult | BlobInfo)
 IndexOrBlob = TypeAliasType("IndexOrBlob", IndexResult | BlobInfo)
 Versions = TypeAliasType(
@@ -129,8 +143,8 @@ class OperatorList(TypedDict):
 
 class DTypeInfo(TypedDict):
     name: str
-    caffe2_name: str
-    caffe2_number: int
+    caffe2_name: str | None
+    caffe2_number: int | None
     bytes: int | None
     aliases: list[str | int]
 

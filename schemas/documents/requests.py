@@ -44,6 +44,14 @@ class Rows(TypedDict):
 
 
 @closed
+class CutRows(Tensor):
+    """Ragged rows, as their items end to end, with each row's length or with the offsets between rows."""
+
+    lengths: NotRequired[Column]
+    offsets: NotRequired[Column]
+
+
+@closed
 class Map(TypedDict):
     """A map. Keys must not repeat."""
 
@@ -81,8 +89,22 @@ class ValueSpec(TypedDict, total=False):
     value_dtype: ValueDType
 
 
-Value = TypeAliasType("Value", Tensor | Rows | Map | Index | BlobReference | Element | list[Any])
+Value = TypeAliasType("Value", Tensor | Rows | CutRows | Map | Index | BlobReference | Element | list[Any])
 Operands = dict[str, Annotated[Any, ShownAs(lambda: Value)]]
+Records = Annotated[
+    Any,
+    WithJsonSchema(
+        {
+            "type": "array",
+            "items": {"type": "object", "additionalProperties": {}},
+            "description": "One object for each row. An absent member is missing.",
+        }
+    ),
+]
+Selection = Annotated[
+    list[str],
+    Field(fail_fast=True, description="The values to give, of any steps, in place of the pipeline's outputs."),
+]
 
 
 @closed
@@ -121,6 +143,8 @@ class Pipeline(TypedDict):
 @closed
 class PipelineCall(TypedDict, total=False):
     inputs: Operands
+    records: Records
+    outputs: Selection
     save: Names
 
 
@@ -128,6 +152,8 @@ class PipelineCall(TypedDict, total=False):
 class AdHocPipelineCall(TypedDict):
     pipeline: Annotated[Any, ShownAs(lambda: Pipeline)]
     inputs: NotRequired[Operands]
+    records: NotRequired[Records]
+    outputs: NotRequired[Selection]
     save: NotRequired[Names]
 
 

@@ -1,4 +1,4 @@
-"""Tensor data as it was written (nested lists, a scanned array or raw bytes), on its way to numpy."""
+"""Tensor data as it was written (nested lists, scanned cells or raw bytes), on its way to a column."""
 
 import struct
 from itertools import chain
@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ops.errors import Invalid, quote, show_shape, subscript
+from ops.errors import Invalid, quote, show_shape
 from ops.kernels.arrays import Array
-from ops.values.dtypes import BOUNDS, FLOATS, NUMPY
+from ops.values.columns import Column, Masked, place_of
+from ops.values.dtypes import BOUNDS, DIGITS, FLOATS, NUMPY
 from ops.values.operands import Untyped
-from ops.values.scalars import EXACT_INTEGERS, NON_FINITE, read_scalar
-from schemas.forms.scanned import ANY_FLOAT, BOOL, FLOAT, INTEGER, QUOTED_FLOAT, QUOTED_INTEGER, ScannedArray
+from ops.values.scalars import DECIMAL, EXACT_INTEGERS, NON_FINITE, read_scalar
+from ops.values.strings import Strings
+from schemas.forms.cells import Cells, Misfit
+from schemas.forms.scanned import ScannedArray
 
-_STRUCT_CODES = {name: "q" if name == "int64" else dtype.char for name, dtype in NUMPY.items()}
+_STRUCT_CODES = {name: {"int64": "q", "uint64": "Q"}.get(name, dtype.char) for name, dtype in NUMPY.items()}
 # The Python types that `struct` converts by just the same rules as `read_scalar`.
 _PLAIN_TYPES: dict[str, set[type]] = {
     **{name: {int} for name in BOUNDS},
@@ -22,38 +25,31 @@ _PLAIN_TYPES: dict[str, set[type]] = {
     "bool": {bool},
     "string": {str},
 }
-# The scanned forms that can become a dtype by a cast and a check.
-_CASTABLE_FORMS = {
-    **dict.fromkeys(BOUNDS, INTEGER | FLOAT | QUOTED_INTEGER),
-    **dict.fromkeys(FLOATS, INTEGER | ANY_FLOAT),
-    "bool": BOOL | INTEGER | FLOAT,
-    "string": 0,
-}
+_NONE = type(None)
 
 
 class Elements(Untyped):
-    """`shape` is that of the nesting; with `as_rows`, of the rows joined end to end."""
+    """With `as_rows`, `shape` is that of the rows joined end to end. `member` names a column of records."""
 
-    __slots__ = ("_converted", "_flat", "_scanned", "_types", "field", "row_lengths", "shape", "target_shape")
+    __slots__ = ("_cells", "_converted", "_flat", "_member", "_nesting", "_types", "field", "row_lengths", "shape")
 
-    def __init__(self, written: Any, field: str, *, as_rows: bool = False) -> None:
-        self.field = field
+    def __init__(self, written: Any, field: str, *, as_rows: bool = False, member: str = "") -> None:
+        self.field, self._member = field, member
         self.row_lengths: Array | None = None
-        self.shape: tuple[int, ...] = ()
-        self.target_shape: tuple[int, ...] | None = None
-        self._scanned: ScannedArray | None = None
-        self._converted: tuple[str, Array] | None = None
+        self._nesting: tuple[int, ...] = ()
+        self._cells: Cells | None = None
+        self._converted: tuple[tuple[str, bool], Column] | None = None
         if type(written) is not ScannedArray:
             self._flatten(written, as_rows)
         elif (len(written.shape) < 2) if as_rows else (None in written.shape):
             self._flatten(written.as_list(), as_rows)
         else:
-            self._scanned = written
             extents: Any = written.shape
-            self.shape = extents
+            self._cells, self._nesting = written.cells, extents
             if as_rows:
                 self.row_lengths = written.row_lengths
-                self.shape = (len(written.values) // prod(extents[2:]), *extents[2:])
+                self._nesting = (len(written.cells) // prod(extents[2:]), *extents[2:])
+        self.shape = self._nesting
 
     def _flatten(self, written: Any, as_rows: bool) -> None:
         if type(written) is not list:
@@ -61,12 +57,14 @@ class Elements(Untyped):
                 raise Invalid(f"Rows are an array of arrays; got {quote(written)}.", self.field)
             self._flat, self._types = [written], {type(written)}
             return
-        self.row_lengths, self.shape = None, (len(written),)
+        self._nesting = (len(written),)
         if as_rows:
+            if None in written:
+                written = [[] if row is None else row for row in written]
             self._require_arrays(written, "Each row must be an array")
             self.row_lengths = np.fromiter(map(len, written), np.int32, len(written))
             written = list(chain.from_iterable(written))
-            self.shape = (len(written),)
+            self._nesting = (len(written),)
         types = set(map(type, written))
         while list in types:
             self._require_arrays(written, "Nesting must be even, so an array is needed here")
@@ -75,7 +73,7 @@ class Elements(Untyped):
                 odd = next(position for position, item in enumerate(written) if len(item) != width)
                 detail = f"Nested arrays must have one length, here {width}; got {len(written[odd])}"
                 raise Invalid(detail + ' (send ragged lists as {"rows": [...]}).', self._at(odd), code="ragged")
-            self.shape += (width,)
+            self._nesting += (width,)
             written = list(chain.from_iterable(written))
             types = set(map(type, written))
         self._flat, self._types = written, types
@@ -86,121 +84,98 @@ class Elements(Untyped):
             raise Invalid(f"{rule}; got {quote(items[odd])}.", self._at(odd), code="ragged")
 
     def _at(self, position: int) -> str:
-        if self.row_lengths is None:
-            return self.field + subscript(position, self.shape)
-        item, within = divmod(position, prod(self.shape[1:]))
-        row = int(np.searchsorted(np.cumsum(self.row_lengths), item, side="right"))
-        return f"{self.field}[{row}][{item - self.row_lengths[:row].sum()}]{subscript(within, self.shape[1:])}"
+        place = place_of(position, self._nesting, self.row_lengths)
+        return self.field + (place.replace("]", f"].{self._member}", 1) if self._member else place)
 
     def reshape(self, shape: tuple[int, ...]) -> None:
-        if shape == self.shape:
+        if shape == self._nesting:
             return
-        check_count(prod(self.shape), shape, self.field)
-        if len(self.shape) > 1 and 0 not in shape:
-            detail = f"Nested data must have the shape {show_shape(shape)}; got {show_shape(self.shape)}."
+        check_count(prod(self._nesting), shape, self.field)
+        if len(self._nesting) > 1 and 0 not in shape:
+            detail = f"Nested data must have the shape {show_shape(shape)}; got {show_shape(self._nesting)}."
             raise Invalid(detail, self.field, code="shape_mismatch")
-        self.target_shape = shape
+        self.shape = shape
 
     @property
-    def content(self) -> str | None:
-        if self._scanned:
-            forms = self._scanned.forms
-            if forms & QUOTED_INTEGER or forms == QUOTED_FLOAT:
-                return "string"
-            return "bool" if forms == BOOL else "float64" if forms & ANY_FLOAT else "int64"
-        types = self._types
+    def content(self) -> str:
+        if self._cells is not None:
+            return self._cells.content
+        types = self._types - {_NONE}
         if str in types:
             # "NaN" among numbers is a number.
-            among_numbers = len(types) > 1 and all(item in NON_FINITE for item in self._flat if type(item) is str)
-            return "float64" if among_numbers else "string"
-        return "float64" if float in types else "bool" if types == {bool} else "int64" if types else None
+            if len(types) > 1 and all(item in NON_FINITE for item in self._flat if type(item) is str):
+                return "float64"
+            return DIGITS if all(_is_64_bit(item) for item in self._flat if type(item) is str) else "string"
+        return "float64" if float in types else "bool" if types == {bool} else "int64" if types else ""
 
-    def to(self, dtype: str) -> Array:
+    def to(self, dtype: str) -> Column:
+        return self._column(dtype, False)
+
+    def declared_as(self, dtype: str) -> Column:
+        return self._column(dtype, True)
+
+    def _column(self, dtype: str, declared: bool) -> Column:
         # The steps of a pipeline often want the same input in the same dtype.
         converted = self._converted
-        if converted is None or converted[0] != dtype:
-            array = self.declared_as(dtype)
-            if dtype in FLOATS:
-                self._check_integers_survive(array.ravel(), dtype)
-            converted = self._converted = (dtype, array)
+        if converted is None or converted[0] != (dtype, declared):
+            flat = (
+                self._from_list(dtype, declared)
+                if self._cells is None
+                else self._from_cells(self._cells, dtype, declared)
+            )
+            converted = self._converted = (
+                (dtype, declared),
+                flat if len(self.shape) == 1 else flat.reshape(self.shape),
+            )
         return converted[1]
 
-    def declared_as(self, dtype: str) -> Array:
-        scanned = self._scanned
-        if scanned and not scanned.forms & ~_CASTABLE_FORMS[dtype]:
-            array = self._cast(scanned.values, dtype)
-        else:
-            if scanned:
-                self._flatten(scanned.as_list(), self.row_lengths is not None)
-            array = self._pack(dtype)
-        shape = self.shape if self.target_shape is None else self.target_shape
-        return array if len(shape) == 1 else array.reshape(shape)
-
-    def _pack(self, dtype: str) -> Array:
-        flat = self._flat
-        if (plain := pack_plain(flat, self._types, dtype)) is not None:
-            return plain
-        checked: list[Any] = []
+    def _from_cells(self, cells: Cells, dtype: str, declared: bool) -> Column:
         try:
-            checked.extend(read_scalar(element, dtype) for element in flat)
-        except Invalid as refusal:
-            refusal.field = self._at(len(checked))
-            raise
-        return np.array(checked, NUMPY[dtype])
+            return cells.to(dtype, declared=declared)
+        except Misfit as misfit:
+            (position,) = misfit.args
+            read_scalar(cells.item(position), dtype, self._at(position))
+            raise self._rounded(cells.item(position), dtype, position) from None
 
-    def _cast(self, values: Array, dtype: str) -> Array:
-        if values.dtype == NUMPY[dtype]:
-            return values
-        with np.errstate(over="ignore", invalid="ignore"):
-            # Integers round as those in a short array do, by way of float64.
-            converted = (values.astype(np.float64, copy=False) if dtype in FLOATS else values).astype(dtype, copy=False)
-        if dtype in FLOATS:
-            suspect = np.isinf(converted)
-            if suspect.any():
-                suspect &= np.isfinite(values)
-        else:
-            suspect = converted != values
-            if values.dtype.kind == "f":
-                suspect |= np.abs(values) >= EXACT_INTEGERS
-        if suspect.any():
-            position = int(suspect.argmax())
-            read_scalar(values[position].item(), dtype, self._at(position))
-        return converted
+    def _from_list(self, dtype: str, declared: bool) -> Column:
+        flat, types, valid = self._flat, self._types, None
+        if _NONE in types:
+            valid, filler = np.array([item is not None for item in flat]), {"string": "", "bool": False}.get(dtype, 0)
+            flat, types = [filler if item is None else item for item in flat], types - {_NONE}
+        values = pack_plain(flat, types, dtype)
+        if values is None:
+            checked: list[Any] = []
+            try:
+                checked.extend(read_scalar(element, dtype) for element in flat)
+            except Invalid as refusal:
+                refusal.field = self._at(len(checked))
+                raise
+            values = Strings.of(checked) if dtype == "string" else np.array(checked, NUMPY[dtype])
+        if not declared and dtype in FLOATS and int in types:
+            # Nobody asked for floats, so what was written as an integer may be an id.
+            for position, (item, rounded) in enumerate(zip(flat, values.tolist(), strict=True)):
+                if type(item) is int and (abs(item) > EXACT_INTEGERS or (len(types) == 1 and item != rounded)):
+                    raise self._rounded(item, dtype, position)
+        return values if valid is None else Masked(values, valid)
 
-    def _check_integers_survive(self, floats: Array, dtype: str) -> None:
-        """Nobody asked for floats, so what was written as an integer may be an id."""
-        if self._scanned:
-            if self._scanned.forms != INTEGER:
-                return
-            written: Any = self._scanned.values
-            changed = (floats != written) | (written > EXACT_INTEGERS) | (written < -EXACT_INTEGERS)
-            position = int(changed.argmax()) if changed.any() else None
-        elif int in self._types:
-            written, all_integers = self._flat, len(self._types) == 1
-            positions = (
-                position
-                for position, (item, rounded) in enumerate(zip(written, floats.tolist(), strict=True))
-                if type(item) is int and (abs(item) > EXACT_INTEGERS or (all_integers and item != rounded))
-            )
-            position = next(positions, None)
-        else:
-            return
-        if position is not None:
-            detail = (
-                f"The integer {quote(written[position])} would lose digits as {dtype}; declare the dtype that you mean."
-            )
-            raise Invalid(detail, self._at(position))
+    def _rounded(self, integer: int, dtype: str, position: int) -> Invalid:
+        detail = f"The integer {quote(integer)} would lose digits as {dtype}; declare the dtype that you mean."
+        return Invalid(detail, self._at(position))
 
 
-def pack_plain(flat: list[Any], types: set[type], dtype: str) -> Array | None:
+def _is_64_bit(text: str) -> bool:
+    return bool(DECIMAL.fullmatch(text)) and abs(int(text)) < 2**64
+
+
+def pack_plain(flat: list[Any], types: set[type], dtype: str) -> Array | Strings | None:
     """Convert elements that need no second look. None leaves them to the rules for single elements."""
     if not types <= _PLAIN_TYPES[dtype]:
         return None
-    if dtype == "string":
-        return np.fromiter(flat, object, len(flat))
     try:
+        if dtype == "string":
+            return Strings.of(flat)
         return np.frombuffer(struct.pack(f"<{len(flat)}{_STRUCT_CODES[dtype]}", *flat), NUMPY[dtype])
-    except (struct.error, OverflowError):
+    except (struct.error, OverflowError, UnicodeEncodeError):
         return None
 
 

@@ -10,6 +10,7 @@ from schemas.forms.elements import from_bytes
 from schemas.forms.scanned import ScannedArray
 
 _DTYPE_OF = {"data": "dtype", "keys": "key_dtype", "values": "value_dtype"}
+_CUTS = {"lengths": "int32", "offsets": "int64"}
 
 
 def to_plain(node: Any, *, spell_non_finite: bool = False) -> Any:
@@ -30,6 +31,8 @@ def _unpacked(document: dict[Any, Any], name: object) -> Any:
     if not isinstance(name, str):
         raise Invalid(f"The names in an object are strings; got {quote(name)}.")
     member = document[name]
+    if isinstance(member, bytes | memoryview) and name in _CUTS:
+        return from_bytes(member, _CUTS[name], None, name).tolist()
     if isinstance(member, bytes | memoryview) and _DTYPE_OF.get(name) in document:
         return from_bytes(member, parse_dtype(document[_DTYPE_OF[name]]), None, name).tolist()
     return member

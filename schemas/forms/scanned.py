@@ -4,46 +4,26 @@ import secrets
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ops.errors import Invalid
 from ops.kernels.arrays import Array
-from ops.kernels.jit import helper
-from ops.values.scalars import EXACT_INTEGERS
+from schemas.forms.cells import Cells
 from schemas.reading import Body
-
-# How the elements of an array were written, as bits.
-BOOL, INTEGER, FLOAT, QUOTED_INTEGER, QUOTED_FLOAT = 1, 2, 4, 8, 16
-ANY_FLOAT = FLOAT | QUOTED_FLOAT
 
 _PLACEHOLDER = secrets.token_hex(8)
 # Members that hold settings, which are wanted as plain lists whatever their size.
 _SETTINGS = frozenset({"args", "parameters", "shape"})
 # These others may have tensors within, but are none themselves.
-_NO_TENSOR = _SETTINGS | {"steps", "inputs", "outputs"}
+_NO_TENSOR = _SETTINGS | {"steps", "inputs", "outputs", "records"}
 
 
 class ScannedArray(NamedTuple):
     """`shape` has the second axis as None where rows differ in length."""
 
-    values: Array
-    forms: int
+    cells: Cells
     shape: tuple[int | None, ...]
     row_lengths: Array
     # The slow way, for the rules for single elements. It claims the memory that the list takes.
     as_list: Callable[[], list[Any]]
-
-
-@helper
-def join_forms(values: Array, size: int, forms: int, form: int) -> bool:
-    """values[size] is of `form`, and those before it of `forms`. Integers among floats become floats, if exactly."""
-    if (forms | form) & ANY_FLOAT:
-        floats = values.view(np.float64)
-        for i in range(size if forms & ANY_FLOAT else 0, size + (form == INTEGER)):
-            if not -EXACT_INTEGERS < values[i] < EXACT_INTEGERS:
-                return False
-            floats[i] = values[i]
-    return True
 
 
 def lift_out(body: Body, spans: Iterable[tuple[int, int]], encode: Callable[[str], bytes]) -> tuple[bytes, list[str]]:

@@ -1,17 +1,19 @@
 """The forms of a value, to and from documents of any encoding."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ops.declare.arguments import DTypeName, Integer
 from ops.errors import Invalid, TooLarge, show_shape
-from ops.kernels.arrays import INT32_MAX, Array
+from ops.kernels.arrays import INT32_MAX
 from ops.tables.tables import Index, Map
+from ops.values.columns import Column, Lengths, Masked, Rows
 from ops.values.dtypes import IDS, KEYS, NAME_OF, NUMPY, parse_dtype
-from ops.values.foreign import adopt_array
-from ops.values.operands import BlobRef, Operand, Rows, Table, Value
+from ops.values.foreign import PlainRows, adopt
+from ops.values.operands import BlobRef, Operand, Table, Value, require_complete, spec_of
 from ops.values.spec import ShapeLimits, Spec, common_extent
+from ops.values.strings import Strings
 from schemas.documents import requests
 from schemas.documents.names import check_blob_name
 from schemas.documents.reader import Reader
@@ -19,6 +21,7 @@ from schemas.forms.elements import Elements, from_bytes, pack_plain
 
 _read_tensor = Reader(requests.Tensor)
 _read_rows = Reader(requests.Rows)
+_read_cut_rows = Reader(requests.CutRows)
 _read_map = Reader(requests.Map)
 _read_index = Reader(requests.Index)
 _read_reference = Reader(requests.BlobReference)
@@ -29,9 +32,9 @@ _FORM_MARKS = frozenset({"data", "blob", "rows", "keys", "values"})
 
 def read_operand(written: Any, field: str, limits: ShapeLimits) -> Operand | BlobRef:
     if type(written) is not dict:
-        if isinstance(written, np.ndarray | np.generic):
-            return adopt_array(np.asanyarray(written), field)
-        if isinstance(written, Table | Rows):
+        if isinstance(written, np.ndarray | np.generic | PlainRows):
+            return cast(Operand, adopt(written, field))
+        if isinstance(written, Table | Rows | Strings | Masked):
             return written
         return read_tensor(written, None, None, field, limits)
     if "data" not in written:
@@ -44,7 +47,12 @@ def read_operand(written: Any, field: str, limits: ShapeLimits) -> Operand | Blo
             return _map(_read_map(written, field), field, limits)
         if "keys" in written or "key_dtype" in written:
             return _index(_read_index(written, field), field, limits)
-    tensor = _read_tensor(written, field)
+    elif "lengths" in written or "offsets" in written:
+        return _cut_rows(_read_cut_rows(written, field), field, limits)
+    return _tensor(_read_tensor(written, field), field, limits)
+
+
+def _tensor(tensor: requests.Tensor, field: str, limits: ShapeLimits) -> Column | Elements:
     data, dtype = tensor["data"], tensor.get("dtype")
     if "dtype" in tensor and not (type(dtype) is str and dtype in NUMPY):
         dtype = parse_dtype(dtype, f"{field}.dtype")
@@ -60,7 +68,7 @@ def read_operand(written: Any, field: str, limits: ShapeLimits) -> Operand | Blo
 
 def read_tensor(
     data: Any, dtype: str | None, shape: tuple[int, ...] | None, field: str, limits: ShapeLimits
-) -> Array | Elements:
+) -> Column | Elements:
     """A given `shape` must have been held to the limits already."""
     if type(data) in _BINARY:
         array = from_bytes(data, dtype, shape, field)
@@ -80,19 +88,37 @@ def _rows(document: requests.Rows, field: str, limits: ShapeLimits) -> Rows:
     elements = Elements(document["rows"], f"{field}.rows", as_rows=True)
     limits.check(Spec(dtype or "bool", elements.shape), field)
     assert elements.row_lengths is not None
-    return Rows(elements.row_lengths, elements.declared_as(dtype) if dtype else elements)
+    return Rows(Lengths(elements.row_lengths, field), elements.declared_as(dtype) if dtype else elements)
+
+
+def _cut_rows(document: requests.CutRows, field: str, limits: ShapeLimits) -> Rows:
+    if "lengths" in document and "offsets" in document:
+        raise Invalid("Rows have lengths or offsets; got both.", f"{field}.offsets")
+    name, dtype = ("lengths", "int32") if "lengths" in document else ("offsets", "int64")
+    place, values = f"{field}.{name}", _tensor(document, field, limits)
+    cuts: Any = read_tensor(document.get(name), dtype, None, place, limits)
+    require_complete(cuts, place, name)
+    if name == "offsets" and cuts.ndim == 1:
+        if not len(cuts) or cuts[0] or cuts.min() < 0 or (np.diff(cuts) < 0).any() or values.shape[:1] != (cuts[-1],):
+            raise Invalid(
+                "offsets must start at 0, never fall, and end at the length of data.", place, code="shape_mismatch"
+            )
+        cuts = np.diff(cuts)
+    return Rows.checked(cuts, values, place)
 
 
 def _table_dtype(document: Any, name: str, allowed: tuple[str, ...], field: str) -> str | None:
     return DTypeName("", allowed).read_at(document[name], f"{field}.{name}") if name in document else None
 
 
-def _column(document: Any, name: str, allowed: tuple[str, ...], field: str, limits: ShapeLimits) -> Array:
+def _column(document: Any, name: str, allowed: tuple[str, ...], field: str, limits: ShapeLimits) -> Any:
     dtype = _table_dtype(document, f"{name[:-1]}_dtype", allowed, field)
     column = read_tensor(document[name], dtype, None, f"{field}.{name}", limits)
     if isinstance(column, Elements):
-        column = column.to(column.content if column.content in allowed else "int64")
-    if column.ndim != 1:
+        content = spec_of(column).own_dtype
+        column = column.to("string" if content == "string" and content in allowed else "int64")
+    require_complete(column, f"{field}.{name}", "A table")
+    if len(column.shape) != 1:
         raise Invalid(
             f"{name} must be 1-D; got shape {show_shape(column.shape)}.", f"{field}.{name}", code="wrong_rank"
         )
@@ -126,15 +152,19 @@ def read_spec(written: Any, field: str, limits: ShapeLimits) -> Spec:
     return Spec(key_dtype, (None,), "map" if value_dtype else "index", value_dtype)
 
 
-def read_operand_or_spec(written: Any, field: str, limits: ShapeLimits) -> Operand | BlobRef:
+def read_operand_or_spec(written: Any, field: str, limits: ShapeLimits) -> Operand | BlobRef | Spec:
     is_spec = type(written) is dict and _FORM_MARKS.isdisjoint(written)
-    return (read_spec if is_spec else read_operand)(written, field, limits)
+    return read_spec(written, field, limits) if is_spec else read_operand(written, field, limits)
 
 
 def write_value(value: Value) -> dict[str, Any]:
     """The result does not change when a table does, so it may be encoded after locks are released."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | Strings | Masked):
         return {"dtype": NAME_OF[value.dtype], "shape": value.shape, "data": value.ravel()}
+    if isinstance(value, Rows):
+        items = value.values
+        shape = {"shape": items.shape} if len(items.shape) > 1 else {}
+        return {"dtype": NAME_OF[items.dtype], "lengths": value.lengths.counts, **shape, "data": items.ravel()}
     if isinstance(value, Map):
         keys, values = value.export()
         return {"key_dtype": value.key_dtype, "value_dtype": value.value_dtype, "keys": keys, "values": values}
@@ -144,6 +174,6 @@ def write_value(value: Value) -> dict[str, Any]:
 
 
 def write_spec(spec: Spec) -> dict[str, Any]:
-    if spec.kind == "tensor":
-        return {"dtype": spec.dtype, "shape": spec.shape}
+    if spec.kind in ("tensor", "rows"):
+        return {"dtype": spec.dtype, "shape": spec.written_shape}
     return {"key_dtype": spec.dtype} | ({"value_dtype": spec.value_dtype} if spec.value_dtype else {})

@@ -14,12 +14,15 @@ import pytest
 
 from app.settings import Settings
 from ops.errors import Invalid, Refusal
+from ops.values.columns import Rows
 from ops.values.dtypes import ALL
-from ops.values.operands import BlobRef, Rows, standalone
+from ops.values.operands import BlobRef, standalone
 from schemas.codecs.caffe2 import read_blob, write_blob
-from schemas.codecs.inference.strings import read_strings, write_strings
-from schemas.codecs.json.codec import read_json, write_json
+from schemas.codecs.inference.strings import write_strings
+from schemas.codecs.json.reading import read_json
+from schemas.codecs.json.writing import write_json
 from schemas.codecs.msgpack.codec import read_msgpack, write_msgpack
+from schemas.codecs.msgpack.scanner import read_strings
 from schemas.forms.plain import to_plain
 from schemas.forms.scanned import ScannedArray
 from schemas.forms.values import read_operand, write_value

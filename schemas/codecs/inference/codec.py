@@ -1,14 +1,20 @@
 """The Open Inference Protocol's request and response, with the binary tensor extension."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ops.errors import Invalid, quote, suggest
 from ops.kernels.arrays import Array
+from ops.values.columns import Masked
+from ops.values.dtypes import FLOATS
+from ops.values.operands import Value
 from ops.values.spec import Spec
-from schemas.codecs.inference.strings import read_strings, write_strings
-from schemas.codecs.json.codec import read_json, write_json
+from ops.values.strings import Strings, Tensor
+from schemas.codecs.inference.strings import read_framed, write_framed
+from schemas.codecs.json.reading import read_json
+from schemas.codecs.json.writing import write_json
 from schemas.documents.inference import (
     DATATYPES,
     DTYPE_OF_DATATYPE,
@@ -112,8 +118,12 @@ def _read_tensor(
             raise Unreadable(detail, f"{field}.parameters.binary_data_size")
         data, binary = binary[:size], binary[size:]
         if dtype == "string":
-            return read_strings(data, shape, f"{field}.data", reserve), binary
-    return read_tensor(data, dtype, shape, f"{field}.data", limits.values), binary
+            return read_framed(data, shape, f"{field}.data", reserve), binary
+    column = read_tensor(data, dtype, shape, f"{field}.data", limits.values)
+    if isinstance(column, Masked) and dtype in FLOATS:
+        # Stock clients write NaN as null.
+        return np.where(column.valid, cast(Array, column.values), column.dtype.type(np.nan)), binary
+    return column, binary
 
 
 def write_inference(model: str, request: Inference, reply: dict[str, Any]) -> tuple[list[Body], int | None]:
@@ -124,9 +134,9 @@ def write_inference(model: str, request: Inference, reply: dict[str, Any]) -> tu
         tensor = reply["outputs"][name]
         output: InferenceResult = {"name": name, "datatype": DATATYPES[tensor["dtype"]], "shape": tensor["shape"]}
         if request.outputs.get(name, request.all_binary):
-            pieces = _raw(tensor["data"])
-            output["parameters"] = {"binary_data_size": sum(map(len, pieces))}
-            binary += pieces
+            raw = _raw(tensor["data"])
+            output["parameters"] = {"binary_data_size": len(raw)}
+            binary.append(raw)
         else:
             output["data"] = tensor["data"]
         outputs.append(output)
@@ -139,7 +149,12 @@ def write_inference(model: str, request: Inference, reply: dict[str, Any]) -> tu
     return header + binary, sum(map(len, header)) if binary else None
 
 
-def _raw(flat: Array) -> list[Body]:
-    if not flat.dtype.hasobject:
-        return [flat.view(np.uint8).data]
-    return [b"", *write_strings(flat)]
+def _raw(flat: Tensor) -> Body:
+    return write_framed(flat) if isinstance(flat, Strings) else flat.view(np.uint8).data
+
+
+def require_tensors(values: Mapping[str, Value]) -> None:
+    for name, value in values.items():
+        if not isinstance(value, np.ndarray | Strings):
+            rule = "tensors with no missing element" if isinstance(value, Masked) else "tensors"
+            raise Invalid(f"This protocol carries only {rule}; {quote(name)} is not one.", code="wrong_kind")

@@ -7,8 +7,8 @@ import numpy as np
 from ops.kernels.arrays import Array
 from ops.kernels.intrinsics import leading_zeros, load_word, multiply_high, trailing_zeros
 from ops.kernels.jit import helper
+from ops.kernels.text import u64
 
-u64 = np.uint64
 NOT_NORMAL = u64(1)
 
 _LOWEST, _HIGHEST = -342, 308

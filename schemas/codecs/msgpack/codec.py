@@ -9,13 +9,16 @@ import numpy as np
 
 from ops.errors import quote
 from ops.kernels.arrays import Array
+from ops.values.columns import Column, unmasked
+from ops.values.strings import Strings
 from schemas.codecs.msgpack.scanner import BIN32, LARGE_BYTES, scan_array, survey
+from schemas.codecs.msgpack.strings import pack_strings
 from schemas.forms.scanned import ScannedArray, lift_out, put_back
 from schemas.reading import Body, Limits, Reserve, Unreadable
 
 # An empty map is one byte on the wire, and this much as a dict and a pointer to it.
 _BYTES_PER_OBJECT = 72
-_BYTES_PER_SCANNED = 16
+_BYTES_PER_SCANNED = 17
 _BIN32_HEADER_BYTES = 5
 _MARK = secrets.token_bytes(16)
 _GAP = msgspec.Raw(_MARK)
@@ -89,14 +92,21 @@ def _aligned(span: Array, start: int) -> memoryview:
 
 
 def write_msgpack(document: Any) -> list[Body]:
-    large: list[Array] = []
+    large: list[tuple[bytes, memoryview]] = []
 
-    def write_array(array: Array) -> object:
-        if array.dtype.hasobject:
-            return array.tolist()
-        if array.nbytes < LARGE_BYTES:
-            return array.data
-        large.append(array)
+    def write_array(column: Column) -> object:
+        if isinstance(column, np.ndarray):
+            if column.nbytes < LARGE_BYTES:
+                return column.data
+            large.append((BIN32.to_bytes() + column.nbytes.to_bytes(4), column.data.cast("B")))
+            return _GAP
+        values, valid = unmasked(column)
+        if not isinstance(values, Strings):
+            return column.tolist()
+        packed = pack_strings(values, valid)
+        if len(packed) < LARGE_BYTES:
+            return msgspec.Raw(packed)
+        large.append((b"", packed))
         return _GAP
 
     packed = msgspec.msgpack.encode(document, enc_hook=write_array)
@@ -104,6 +114,6 @@ def write_msgpack(document: Any) -> list[Body]:
         return [packed]
     first, *rest = packed.split(_MARK)
     pieces: list[Body] = [first]
-    for array, following in zip(large, rest, strict=True):
-        pieces += (BIN32.to_bytes() + array.nbytes.to_bytes(4), array.data.cast("B"), following)
+    for parts, following in zip(large, rest, strict=True):
+        pieces += (*parts, following)
     return pieces

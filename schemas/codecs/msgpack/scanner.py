@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ops.kernels.arrays import Array
-from ops.kernels.jit import Bytes, IntsOut, LongsOut, helper, kernel
-from schemas.forms.scanned import BOOL, FLOAT, INTEGER, ScannedArray, join_forms
+from ops.kernels.jit import Bytes, BytesOut, IntsOut, LongsOut, helper, kernel
+from ops.kernels.text import LONGEST_STRING, is_utf8, span_of, u64
+from ops.values.strings import Strings
+from schemas.forms.cells import BOOL, FLOAT, INTEGER, LARGE, NULL, STRING, Cells
+from schemas.forms.scanned import ScannedArray
 
 LARGE_BYTES = 256 * 1024
 BIN32 = 0xC6
@@ -18,7 +21,7 @@ BIN32 = 0xC6
 _MIN_ELEMENTS = 96
 _MOST_SPANS = 1 << 16
 _SKIP, _ITEMS, _PAIRS = range(3)
-_FALSE, _TRUE, _FLOAT32, _FLOAT64, _UINT64, _INT8, _INT64 = b"\xc2\xc3\xca\xcb\xcf\xd0\xd3"
+_NIL, _FALSE, _TRUE, _FLOAT32, _FLOAT64, _UINT64, _INT8, _INT64 = b"\xc0\xc2\xc3\xca\xcb\xcf\xd0\xd3"
 
 
 def _header_table() -> Array:
@@ -54,14 +57,24 @@ def survey(body: Array, max_depth: int) -> Survey:
 
 
 def scan_array(span: Array, objects: int, as_list: Callable[[], Any]) -> ScannedArray | None:
-    """Read a surveyed array of numbers, or of rows of numbers."""
-    values, lengths = np.empty(objects, np.int64), np.empty(objects, np.int32)
-    size, rows, forms = _read_array(span, values, lengths)
+    """Read a surveyed array of elements, or of rows of elements. Strings stay where they are."""
+    cells, kinds, lengths = np.empty(objects, np.int64), np.empty(objects, np.uint8), np.empty(objects, np.int32)
+    size, rows, forms = _read_array(span, cells, kinds, lengths)
     if not size:
         return None
-    values, lengths = values[:size], lengths[:rows].copy()
-    shape = (rows, size // rows if lengths.min() == lengths.max() else None) if rows else (size,)
-    return ScannedArray(values.view(np.float64) if forms & FLOAT else values, forms, shape, lengths, as_list)
+    lengths = lengths[:rows].copy()
+    even = rows and lengths.min() == lengths.max()
+    shape = (rows, size // rows if even else None) if rows else (size,)
+    return ScannedArray(Cells(cells[:size], kinds[:size], forms, span), shape, lengths, as_list)
+
+
+def read_strings(packed: Array) -> Strings:
+    """Read one array of strings. Raises ValueError for anything else."""
+    objects = survey(packed, 1).objects
+    scanned = scan_array(packed, objects, list) if objects > 1 else None
+    if scanned is None or scanned.cells.forms != STRING or len(scanned.shape) != 1:
+        raise ValueError
+    return Strings(scanned.cells.cells, packed)
 
 
 @helper
@@ -118,28 +131,34 @@ def _survey(body: Bytes, pending: LongsOut, in_map: LongsOut, spans: LongsOut) -
 
 
 @helper
-def _read_element(span: Array, at: int, values: Array, position: int) -> tuple[int, int]:
-    """Give the element's end and its form, or 0 to give up."""
-    first = span[np.uint64(at)]
+def _read_element(span: Array, at: int, cells: Array, position: int) -> tuple[int, int]:
+    """Give the element's end and its kind, or 0 to give up."""
+    first = span[u64(at)]
     if first < 0x80 or first >= 0xE0:
-        values[position] = np.int8(first)
+        cells[position] = np.int8(first)
         return at + 1, INTEGER
-    if _FALSE <= first <= _TRUE:
-        values[position] = first - _FALSE
-        return at + 1, BOOL
+    if 0xA0 <= first < 0xC0 or 0xD9 <= first <= 0xDB:
+        at, length = read_header(span, at)
+        cells[position] = span_of(at, length)
+        return at + length, STRING if length <= LONGEST_STRING and is_utf8(span, at, at + length) else 0
+    if first == _NIL or _FALSE <= first <= _TRUE:
+        cells[position] = first == _TRUE
+        return at + 1, NULL if first == _NIL else BOOL
     if not _FLOAT32 <= first <= _INT64:
         return at, 0
     size = _HEADERS[first, 2]
     bits, unused = _big_endian(span, at + 1, size), 64 - 8 * size
-    values[position] = bits << unused >> unused if first >= _INT8 else bits
+    cells[position] = bits << unused >> unused if first >= _INT8 else bits
     if first == _FLOAT32:
-        values.view(np.float64)[position] = np.uint32(bits).view(np.float32)
-    return at + 1 + size, FLOAT if first <= _FLOAT64 else 0 if first == _UINT64 and bits < 0 else INTEGER
+        cells.view(np.float64)[position] = np.uint32(bits).view(np.float32)
+    return at + 1 + size, FLOAT if first <= _FLOAT64 else LARGE if first == _UINT64 and bits < 0 else INTEGER
 
 
 @kernel
-def _read_array(span: Bytes, values: LongsOut, lengths: IntsOut) -> tuple[int, int, int]:
-    """Count the elements (0 to give up) and the rows, and give the forms. The survey has checked the bounds."""
+def _read_array(span: Bytes, cells: LongsOut, kinds: BytesOut, lengths: IntsOut) -> tuple[int, int, int]:
+    """Count the elements (0 to give up) and the rows, and give their kinds. The survey has checked the bounds."""
+    if _HEADERS[span[0], 0] != _ITEMS:
+        return 0, 0, 0
     at, count = read_header(span, 0)
     rows = count if _HEADERS[span[at], 0] == _ITEMS else 0
     size = forms = 0
@@ -150,9 +169,10 @@ def _read_array(span: Bytes, values: LongsOut, lengths: IntsOut) -> tuple[int, i
             at, count = read_header(span, at)
             lengths[row] = count
         for _ in range(count):
-            at, form = _read_element(span, at, values, size)
-            if not form or (form != forms and not join_forms(values, size, forms, form)):
+            at, kind = _read_element(span, at, cells, size)
+            if not kind:
                 return 0, 0, 0
-            forms |= form
+            kinds[u64(size)] = kind
+            forms |= kind
             size += 1
-    return size if forms == BOOL or not forms & BOOL else 0, rows, forms
+    return size, rows, forms

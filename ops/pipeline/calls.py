@@ -1,0 +1,172 @@
+"""One step of a compiled plan: size up its operands, make them safe for kernels, and call the operator."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from ops.kernels.segments import check_positions
+from ops.pipeline.account import Account
+from ops.pipeline.binding import Binding
+from ops.pipeline.inference import TypedStep
+from ops.pipeline.lifting import lift
+from ops.pipeline.ordering import requiring_one_order
+from ops.pipeline.plugins import as_built_in
+from ops.values.casting import convert
+from ops.values.columns import Lengths, Masked, Rows
+from ops.values.dtypes import IDS, NAME_OF
+from ops.values.foreign import release
+from ops.values.operands import Table, spec_of
+from ops.values.spec import Shape, ShapeLimits, Spec
+from ops.values.strings import Strings
+
+_SCRATCH_BYTES = 16
+_REMEMBERED_SHAPES = 16
+_shape_of = attrgetter("shape")
+
+
+class Cost(NamedTuple):
+    """In bytes, for operands of certain shapes."""
+
+    work: int
+    made: int
+    claimed: int
+    # The outputs whose sizes depend on the data.
+    open_ended: list[Spec]
+
+
+def fetcher(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+
+
+class Call:
+    def __init__(
+        self, typed: TypedStep, sources: Sequence[int], targets: Sequence[int], limits: ShapeLimits, *, ambiguous: bool
+    ) -> None:
+        """`sources` has a slot for each of the binding's inputs. `ambiguous` is for ordering untyped digits."""
+        step, settled, outputs = typed
+        self._binding = binding = step.binding
+        self._args, self._lifted, self._limits = step.args, settled.lifted, limits
+        self._fetch, self._targets = fetcher(sources), targets
+        self._target = targets[0] if len(targets) == 1 else None
+        self._function = _function_of(typed, ambiguous=ambiguous)
+        self._costs: dict[tuple[Shape, ...], Cost] = {}
+        specs, operator = cast(dict[str, Spec], settled.specs), binding.operator
+        # The lengths of rows were checked when the rows were made, so they cost nothing unless the items do.
+        unread = {name for name, declared, _ in binding.inputs if declared.reads_part}
+        unread |= {lengths for name, lengths in settled.split.items() if name in unread}
+        self._read = [(at, bound) for at, bound in enumerate(binding.inputs) if bound.name not in unread]
+        self._texts = [at for at, (name, _, _) in self._read if specs[name].dtype == "string"]
+        self._checked = [
+            (at, bound) for at, bound in enumerate(binding.inputs) if bound.declared.counts or bound.declared.picks
+        ]
+        self._position = {bound.name: at for at, bound in enumerate(binding.inputs)}
+        self._makes_text = any(spec and spec.dtype == "string" for spec in outputs)
+        self._extent = operator.extent
+
+    def run(self, values: list[Any], account: Account) -> bool:
+        """False, with nothing done, if it would take more than the account allows for now."""
+        operands = self._fetch(values)
+        shapes = tuple(map(_shape_of, operands))
+        work, made, claimed, open_ended = self._costs.get(shapes) or self._measure(operands, shapes)
+        for at in self._texts:
+            work += text_bytes(operands[at])
+        if self._checked or open_ended:
+            if account.worked + work > account.quiet and not account.admit(work, made, 0):
+                return False
+            operands = self._made_safe(operands, account)
+            if open_ended and self._extent:
+                more = self._foreseen(open_ended, operands)
+                work, made, claimed = work + more, made + more, claimed + more
+        if account.worked + work > account.quiet and not account.admit(work, made, claimed):
+            return False
+        results = self._function(*operands)
+        account.worked += work
+        account.made += made
+        if self._target is not None:
+            values[self._target] = results
+        elif results:
+            for target, result in zip(self._targets, results, strict=True):
+                values[target] = result
+        if self._makes_text or (open_ended and not self._extent):
+            account.add_unforeseen(sum(_size_of(values[target]) for target in self._targets) - made, claimed - made)
+        return True
+
+    def _measure(self, operands: Sequence[Any], shapes: tuple[Shape, ...]) -> Cost:
+        specs = [spec_of(operand) for operand in operands]
+        promised = [spec for spec in self._binding.infer(specs, self._args, lifted=self._lifted) if spec]
+        reads = scratch = 0
+        for at, (_, declared, _) in self._read:
+            reads += specs[at].weight
+            scratch += _SCRATCH_BYTES * (specs[at].size or 0) * (declared.needs_scratch or self._lifted)
+            if declared.picks:
+                picked = specs[self._position[declared.picks]]
+                reads += (specs[at].size or 0) * picked.with_shape(picked.shape[1:]).weight
+        made = sum(self._limits.check(spec, None) for spec in promised if None not in spec.shape)
+        open_ended = [spec for spec in promised if None in spec.shape]
+        # A result whose size only the kernel can tell is at most about that of the inputs.
+        unforeseen = reads if open_ended and not self._extent else 0
+        if len(self._costs) >= _REMEMBERED_SHAPES:
+            self._costs.clear()
+        cost = self._costs[shapes] = Cost(reads + made + scratch, made, made + unforeseen + scratch, open_ended)
+        return cost
+
+    def _foreseen(self, open_ended: list[Spec], operands: Sequence[Any]) -> int:
+        operator = self._binding.operator
+        assert operator.extent
+        given = operands if operator.built_in else [release(operand) for operand in operands]
+        extent = int(operator.extent(*self._binding.grouped(given), **self._args))
+        shapes = (
+            spec.with_shape(tuple(extent if size is None else size for size in spec.shape)) for spec in open_ended
+        )
+        return sum(self._limits.check(spec, None) for spec in shapes)
+
+    def _made_safe(self, operands: Sequence[Any], account: Account) -> Sequence[Any]:
+        """Kernels check no bounds."""
+        safe, position = list(operands), self._position
+        for at, (name, declared, field) in self._checked:
+            operand = safe[at]
+            if type(operand) is np.ndarray and NAME_OF[operand.dtype] not in IDS:
+                account.meter.reserve(8 * operand.size)
+                safe[at] = operand = convert(operand, "int64", field)
+            elif type(operand) is Rows and NAME_OF[operand.values.dtype] not in IDS:
+                safe[at] = Rows(operand.lengths, convert(operand.values, "int64", field))
+            if declared.cuts is not None:
+                safe[at] = lengths = operand if type(operand) is Lengths else account.lengths_of(operand, field)
+                for cut in self._binding.cuts[name]:
+                    lengths.require_total(len(safe[position[cut]]), name, cut, field)
+            elif declared.picks:
+                check_positions(operand, len(safe[position[declared.picks]]), field)
+        return safe
+
+
+def _function_of(typed: TypedStep, *, ambiguous: bool) -> Callable[..., Any]:
+    """It takes one operand for each of the binding's inputs."""
+    binding, args = typed.step.binding, typed.step.args
+    operator, fields = binding.operator, [bound.field for bound in binding.inputs]
+    function: Callable[..., Any] = partial(operator.kernel, **args) if args else operator.kernel
+    if not operator.built_in:
+        function = as_built_in(operator, args)
+    if operator.repeats:
+        function = partial(_in_groups, function, binding)
+    if ambiguous:
+        function = requiring_one_order(function, fields[0])
+    return lift(function, fields) if typed.settled.lifted else function
+
+
+def _in_groups(function: Callable[..., Any], binding: Binding, *operands: Any) -> Any:
+    return function(*binding.grouped(operands))
+
+
+def text_bytes(value: Any) -> int:
+    while type(value) in (Rows, Masked):
+        value = value.values
+    return int(value.text_bytes) if type(value) is Strings else value.content_bytes
+
+
+def _size_of(result: Any) -> int:
+    return 0 if result is None else result.content_bytes if isinstance(result, Table) else int(result.nbytes)

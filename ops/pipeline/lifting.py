@@ -1,0 +1,74 @@
+"""An elementwise operator on rows: it runs on their items, and its results are cut the same way.
+
+Rows broadcast as a tensor of shape [rows, null, ...] would, where only a size of 1 can meet the null.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ops.errors import Invalid, show_shape
+from ops.values.columns import Lengths, Rows, masked, unmasked
+from ops.values.operands import Table
+from ops.values.spec import Spec, common_extent
+
+
+def as_items(specs: Sequence[Spec], fields: Sequence[str]) -> tuple[list[Spec], int | None]:
+    """The Specs that the operator's own rule is given, and the count of rows."""
+    rows = next(spec for spec in specs if spec.kind == "rows")
+    count, total = rows.shape[:2]
+    items = []
+    for spec, field in zip(specs, fields, strict=True):
+        shape = _aligned(spec.shape, len(rows.shape))
+        if spec.kind == "rows" and len(spec.shape) == len(rows.shape):
+            count = common_extent(count, spec.shape[0], "Rows that meet must be as many", field)
+            common_extent(total, spec.shape[1], "Rows that meet must have as many items", field)
+            items.append(spec.items)
+        elif spec.kind in ("map", "index") or not spec.shape:
+            items.append(spec)
+        elif spec.kind == "tensor" and len(shape) == len(rows.shape) and shape[1] in (1, None):
+            if shape[0] != 1:
+                count = common_extent(count, shape[0], "There must be one value, or one for each row", field)
+            items.append(spec.with_shape((1 if shape[0] == 1 else total, *shape[2:])))
+        else:
+            got = show_shape(spec.written_shape)
+            detail = f"Beside rows, give one value, or one for each row in the shape [rows, 1]; got {got}."
+            raise Invalid(detail, field, code="shape_mismatch")
+    return items, count
+
+
+def _aligned(shape: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def lift(function: Callable[..., Any], fields: Sequence[str]) -> Callable[..., Any]:
+    def on_rows(*operands: Any) -> Any:
+        rows = next(operand for operand in operands if type(operand) is Rows)
+        results = function(*map(partial(_items, rows), operands, fields))
+        if type(results) is tuple:
+            return tuple(result if result is None else Rows(rows.lengths, result) for result in results)
+        return Rows(rows.lengths, results)
+
+    return on_rows
+
+
+def _items(rows: Rows, operand: Any, field: str) -> Any:
+    if type(operand) is Rows:
+        require_same_lengths(rows.lengths, operand.lengths, field)
+        return operand.values
+    if isinstance(operand, Table) or not operand.shape:
+        return operand
+    count, _, *item = _aligned(operand.shape, len(rows.shape))
+    each = operand.reshape(count, *item)
+    if count == 1:
+        return each
+    picks = np.repeat(np.arange(count), rows.lengths.counts)
+    values, valid = unmasked(each)
+    return masked(values.take(picks, 0), None if valid is None else valid.take(picks, 0))
+
+
+def require_same_lengths(first: Lengths, second: Lengths, field: str) -> None:
+    if first is not second and not np.array_equal(first.counts, second.counts):
+        raise Invalid("Rows that meet must have the same row lengths.", field, code="shape_mismatch")

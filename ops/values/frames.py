@@ -1,0 +1,47 @@
+"""Inputs that come together, as the columns of a table or the members of records."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
+
+from ops.values.columns import Column
+from ops.values.spec import Spec
+
+
+class Wanted(NamedTuple):
+    """What a plan says of one input."""
+
+    declared: Spec | None
+    # A step takes it as rows, with no lengths beside it.
+    as_rows: bool
+    # Otherwise it may be left out, since the outputs asked for do not depend on it.
+    needed: bool = True
+
+    def takes_rows(self, *, by_default: bool) -> bool:
+        """Whether a column of lists is to be rows, and not a matrix."""
+        shape = self.declared.shape if self.declared else ()
+        return self.as_rows or (shape[1] is None if len(shape) > 1 else by_default)
+
+
+class Frame(ABC):
+    """Its columns can be read only once the plan is known."""
+
+    @abstractmethod
+    def select(
+        self, wanted: Mapping[str, Wanted], beside: Mapping[str, Any], reserve: Callable[[int], None]
+    ) -> Mapping[str, Any]:
+        """All the inputs: those that the frame has, and those given `beside` it."""
+
+
+class Grid(Mapping[str, Any]):
+    """Inputs of which many can be read in one go, with no work for each."""
+
+    # Equal for two grids whose inputs have the same names, kinds, ranks and given dtypes.
+    layout: Hashable
+    rows: int
+    # The inputs that are not among its columns.
+    beside: Mapping[str, Any]
+
+    @abstractmethod
+    def stacked(self, names: tuple[str, ...], dtype: str, *, declared: bool) -> Column | None:
+        """The 1-D inputs as the rows of a matrix; None if they must be read one by one."""

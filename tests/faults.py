@@ -23,7 +23,7 @@ def failing_allocation(countdown):
         return allocate_or_fail
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("empty", "zeros", "ones", "fromiter", "flatnonzero", "sort"):
+        for name in ("array", "empty", "zeros", "ones", "fromiter", "flatnonzero", "sort"):
             patch.setattr(np, name, failing(getattr(np, name)))
         yield failed
 

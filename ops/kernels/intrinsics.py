@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
 from numba.extending import intrinsic as numba_intrinsic
 
 LANES = 8
@@ -18,6 +18,18 @@ _BYTE, _INT, _LONG, _WIDE = (ir.IntType(bits) for bits in (8, 32, 64, 128))
 def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any, points_at: Any) -> Any:
     fields = context.make_array(array_type)(context, builder, array)
     return builder.bitcast(builder.gep(fields.data, [position]), points_at.as_pointer())
+
+
+def _check_span(context: Any, builder: Any, array_type: Any, array: Any, position: Any, size: Any) -> None:
+    """With NUMBA_BOUNDSCHECK, the `size` bytes from a position must lie in the array."""
+    if config.BOUNDSCHECK:
+        fields = context.make_array(array_type)(context, builder, array)
+        start, limit = builder.mul(position, fields.itemsize), builder.mul(fields.nitems, fields.itemsize)
+        outside = builder.or_(
+            builder.icmp_unsigned(">", start, limit), builder.icmp_unsigned(">", size, builder.sub(limit, start))
+        )
+        with builder.if_then(outside, likely=False):
+            context.call_conv.return_user_exc(builder, IndexError, ("bytes are out of bounds",))
 
 
 @intrinsic
@@ -93,6 +105,7 @@ def load_word(_: Any, array: Any, position: Any) -> Any:
     """Eight bytes from any position, aligned or not."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        _check_span(context, builder, array, args[0], args[1], _LONG(8))
         return builder.load(_address(context, builder, array, args[0], args[1], _LONG), align=1)
 
     return types.uint64(array, types.int64), emit
@@ -101,6 +114,7 @@ def load_word(_: Any, array: Any, position: Any) -> Any:
 @intrinsic
 def store_word(_: Any, array: Any, position: Any, word: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _check_span(context, builder, array, args[0], args[1], _LONG(8))
         builder.store(args[2], _address(context, builder, array, args[0], args[1], _LONG), align=1)
 
     return types.void(array, types.int64, types.uint64), emit
@@ -109,6 +123,8 @@ def store_word(_: Any, array: Any, position: Any, word: Any) -> Any:
 @intrinsic
 def copy_bytes(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _check_span(context, builder, target, args[0], args[1], args[4])
+        _check_span(context, builder, source, args[2], args[3], args[4])
         into = _address(context, builder, target, args[0], args[1], _BYTE)
         out_of = _address(context, builder, source, args[2], args[3], _BYTE)
         cgutils.raw_memcpy(builder, into, out_of, args[4], 1)

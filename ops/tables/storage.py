@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ops.errors import Invalid
 from ops.kernels.arrays import Array, aligned_bytes
 from ops.kernels.hashing import SEED
 from ops.kernels.text import pack_text
 from ops.tables import slots as kernels
 from ops.values.columns import Column, unmasked
+from ops.values.dtypes import NAME_OF
+from ops.values.foreign import adopt
 from ops.values.strings import NO_TEXT, Strings, Tensor, require_addressable
 
 # Short strings are copied 16 bytes at a time.
@@ -55,7 +58,10 @@ def find_in(
     storages: Sequence[Storage], key_dtype: str, keys: Column, value_dtype: str | None, absent: int
 ) -> tuple[Array, Array]:
     """Each key's flat position or -1, and its value or `absent`. With several tables, `keys` has a row for each."""
-    plain, valid = unmasked(keys)
+    # A plugin has its strings as Python's.
+    plain, valid = unmasked(adopt(keys, "keys") if key_dtype == "string" and type(keys) is np.ndarray else keys)
+    if plain.dtype.kind not in ("O" if key_dtype == "string" else "iu"):
+        raise Invalid(f"The table has {key_dtype} keys; got {NAME_OF[plain.dtype]}.", "keys", code="dtype_mismatch")
     (cells, text), usable = as_cells(plain), _ALL_USABLE if valid is None else valid.ravel()
     if (key_dtype == "uint64") != (plain.dtype == np.uint64):
         # The top bit means one thing in a signed key and another in an unsigned one.

@@ -15,6 +15,7 @@ from ops.tables.storage import find_in
 from ops.values.casting import convert
 from ops.values.columns import Column, unmasked
 from ops.values.dtypes import NAME_OF
+from ops.values.foreign import adopt
 from ops.values.operands import Table
 from ops.values.spec import Spec
 from ops.values.strings import Strings, Tensor
@@ -27,7 +28,9 @@ def _repeated(keys: Tensor, position: int, field: str, rule: str = "Keys must no
 
 
 def _in_dtype(keys: Tensor, dtype: str, field: str) -> Tensor:
-    return keys if isinstance(keys, Strings) else convert(keys, dtype, field)
+    if dtype == "string":
+        return cast(Strings, adopt(keys, field))
+    return convert(cast(Array, keys), dtype, field)
 
 
 def look_up(maps: Sequence["Map"], keys: Column, default: int) -> tuple[Array, Array]:

@@ -66,9 +66,10 @@ class Cells(Struct):
         if forms & ~_AS_WRITTEN.get(wide, BOOL if wide == "bool" else 0):
             target = {"int64": _SIGNED, "uint64": _UNSIGNED, "float64": _FLOATS, "bool": _BOOLS}[wide]
             values = np.empty_like(self.cells)
-            if (
-                position := _convert(self.cells, self.kinds, self.text, target, declared, values, values.view("f8"))
-            ) >= 0:
+            position = _convert(self.cells, self.kinds, self.text, target, declared, values, values.view("f8"))
+            if position >= 0:
+                # An earlier element may fit the wide dtype, and not the one asked for.
+                Cells(self.cells[:position], self.kinds[:position], self.forms, self.text).to(dtype, declared=declared)
                 raise Misfit(position)
         values = values.astype(bool) if wide == "bool" else values.view(wide)
         if wide != dtype:

@@ -6,31 +6,36 @@ import numpy as np
 import pytest
 
 from ops.errors import Invalid
-from ops.pipeline.binding import bind
+from ops.pipeline.inference import infer_steps
+from ops.pipeline.plan import plan_call
+from ops.pipeline.run import Blobs, Run
 from ops.tables.tables import Map
-from ops.values.operands import spec_of
+from ops.values.foreign import adopt, release
+from ops.values.operands import BlobRef, Table, spec_of
+from ops.values.spec import ShapeLimits, fits_shape
 from tests.operators import OPERATORS
 from tests.ops.models import CASES
+
+LIMITS = ShapeLimits(32, 2**30)
 
 
 def apply(name, inputs, args=None):
     """Run an operator with all its checks, holding each result to the shape that the rule promised."""
-    operator, operands = OPERATORS[name], dict(inputs)
-    binding, args = bind(operator, tuple(inputs)), operator.read_arguments(args or {})
-    promised = binding.infer(binding.settle(operands), args)
-    parameters = binding.check_data(operands)
-    extent = operator.extent and operator.extent(*parameters, **args)
-    results = binding.compute(parameters, args)
+    operator = OPERATORS[name]
+    plan = plan_call(operator, tuple(inputs), operator.read_arguments(args or {}))
+    operands = {key: adopt(value, key) for key, value in inputs.items()}
+    promised = infer_steps(plan, {}, operands)[0].outputs
+    stored = {key: BlobRef(key, None, key) for key, value in inputs.items() if isinstance(value, Table)}
+    outputs = Run(plan, operands | stored, LIMITS, blobs=Blobs(plan, lambda blob: inputs[blob.name])).outputs()
+    results = [outputs.get(output) for output in operator.outputs]
     for result, spec in zip(results, promised, strict=True):
         assert (result is None) == (spec is None)
         if spec:
             actual = spec_of(result)
-            free = actual.shape if extent is None else [extent] * len(actual.shape)
-            assert actual == spec.with_shape(
-                tuple(f if n is None else n for n, f in zip(spec.shape, free, strict=True))
-            )
-            assert isinstance(result, Map) or result.flags.c_contiguous
-    return results
+            assert actual.with_shape(spec.shape) == spec
+            assert fits_shape(actual.shape, spec.shape)
+            assert not isinstance(result, np.ndarray) or result.flags.c_contiguous
+    return list(map(release, results))
 
 
 @pytest.mark.parametrize("name", sorted(CASES))
@@ -44,8 +49,8 @@ def test_kernel_agrees_with_its_model(name):
         untouched = {key: value.copy() for key, value in inputs.items() if isinstance(value, np.ndarray)}
         for result, wanted in zip(apply(name, inputs, args), expected, strict=True):
             if isinstance(result, Map):
-                assert list(zip(*result.export(), strict=True)) == list(wanted.items()), seed
-            elif result.dtype.kind == "f":
+                assert list(zip(*map(release, result.export()), strict=True)) == list(wanted.items()), seed
+            elif isinstance(result, np.ndarray) and result.dtype.kind == "f":
                 np.testing.assert_allclose(result.ravel(), np.ravel(wanted), rtol=1e-6, err_msg=str(seed))
             else:
                 assert result.tolist() == wanted, seed

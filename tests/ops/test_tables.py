@@ -36,7 +36,7 @@ def test_map_history(dtype, seed):
             values, policy, size = elements(chance, "int64", len(keys)), chance.choice(["first", "last"]), len(draft)
             for key, value in zip(keys, values, strict=True):
                 draft[key] = draft.get(key, value) if policy == "first" else value
-            assert table.upsert(tensor(keys, dtype), np.array(values), policy) == len(draft) - size
+            assert table.upsert(tensor(keys, dtype), np.array(values, np.int64), policy) == len(draft) - size
         assert [column.tolist() for column in exported] == before
         if chance.random() < 0.3:
             table.roll_back()
@@ -52,17 +52,18 @@ def test_map_history(dtype, seed):
         assert (values.tolist(), found.tolist()) == ([model.get(k, 0) for k in pool], [k in model for k in pool])
 
 
-def test_strings_with_one_hash_stay_apart():
-    # CPython hashes a string's bytes in memory, which are the same for these two.
-    narrow, wide = "\0\1", "\u0100"
-    assert hash(narrow) == hash(wide)
+def test_strings_that_differ_only_in_length_or_in_their_last_byte_stay_apart():
+    words = [*("\0" * size for size in range(40)), *(f"{'x' * size}{end}" for size in range(40) for end in "ab")]
     index = Index("string")
-    assert index.ids(tensor(["a", narrow], "string")).tolist() == [1, 2]
-    assert index.find(tensor([wide], "string")).tolist() == [-1]
-    assert index.ids(tensor([wide, "b", narrow, wide], "string")).tolist() == [3, 4, 2, 3]
-    table = Map.of(tensor([narrow, wide, "c"], "string"), np.array([1, 2, 3]))
-    assert table.erase(tensor([narrow], "string")) == 1
-    assert table.lookup(tensor([narrow, wide, "c"], "string"), 0)[0].tolist() == [0, 2, 3]
+    assert index.ids(tensor(words, "string")).tolist() == list(range(1, 121))
+    assert index.find(tensor([*words[::-1], "x" * 9], "string")).tolist() == [*range(119, -1, -1), -1]
+
+
+def test_a_growing_index_stays_within_32_bytes_a_string_beyond_its_text():
+    index = Index("string")
+    for start in range(0, 100_000, 1000):
+        index.ids(tensor([f"item-{number:011}" for number in range(start, start + 1000)], "string"))
+        assert index.memory_bytes <= (32 + 16) * index.size
 
 
 def test_a_refused_update_is_undone_whole():

@@ -10,19 +10,21 @@ from decimal import Decimal
 
 import msgspec
 import numpy as np
+import orjson
 import pytest
 
 from app.settings import Settings
 from ops.errors import Invalid, Refusal
 from ops.values.columns import Rows
 from ops.values.dtypes import ALL
+from ops.values.foreign import adopt
 from ops.values.operands import BlobRef, standalone
+from ops.values.strings import Strings
 from schemas.codecs.caffe2 import read_blob, write_blob
-from schemas.codecs.inference.strings import write_strings
+from schemas.codecs.inference.strings import read_framed, write_framed
 from schemas.codecs.json.reading import read_json
 from schemas.codecs.json.writing import write_json
 from schemas.codecs.msgpack.codec import read_msgpack, write_msgpack
-from schemas.codecs.msgpack.scanner import read_strings
 from schemas.forms.plain import to_plain
 from schemas.forms.scanned import ScannedArray
 from schemas.forms.values import read_operand, write_value
@@ -41,6 +43,8 @@ ODD_ELEMENTS = [
     *map(
         json.dumps, ["7", "-4", "007", "-0", "1.5", "", "x", "NaN", "Infinity", "-Infinity", "true", str(2**63), "1e2"]
     ),
+    *map(json.dumps, ["é😀\n", "\0", str(2**64 - 1), str(2**64)]),
+    str(2**64 - 1),
     "9007199254740993.0",
     "0.1234567890123456789012",
     "[]",
@@ -68,8 +72,8 @@ def mutated(chance, original, alphabet=bytes(range(256))):
 def outcome(document):
     try:
         operand = read_operand(document, "x", LIMITS.values)
-        lengths = operand.lengths.tolist() if isinstance(operand, Rows) else None
-        array = standalone(operand.values if isinstance(operand, Rows) else operand, "x")
+        lengths = operand.lengths.counts.tolist() if isinstance(operand, Rows) else None
+        array = standalone(operand.values if isinstance(operand, Rows) else operand)
     except Invalid as refusal:
         return refusal.field
     return lengths, array.dtype, array.shape, repr(array.tolist())
@@ -87,14 +91,14 @@ def test_scanned_floats_are_the_nearest_doubles():
         for _ in range(10_000)
     ]
     scanned = decode(f"[{','.join(literals)}]")
-    assert scanned.values.tolist() == list(map(float, literals))
+    assert scanned.cells.to("float64", declared=True).tolist() == list(map(float, literals))
 
 
 def test_scanned_integers_keep_every_digit():
     chance = random.Random(0)
     numbers = [chance.randrange(-(2**bits), 2**bits) for bits in range(64) for _ in range(200)] + [2**63 - 1, -(2**63)]
     for layout in ({}, {"separators": (",", ":")}, {"indent": 2}):
-        assert decode(json.dumps(numbers, **layout)).values.tolist() == numbers
+        assert decode(json.dumps(numbers, **layout)).cells.to("int64", declared=True).tolist() == numbers
 
 
 def test_large_and_small_bodies_follow_the_same_rules():
@@ -121,7 +125,7 @@ def test_long_messagepack_arrays_follow_the_rules_of_short_ones():
         sign * (2**bits + step) for sign in (1, -1) for bits in (5, 7, 8, 15, 16, 31, 32, 53) for step in (-1, 0, 1)
     ]
     odd = [*numbers, 0, 2**63 - 1, 2**63, -(2**63), 0.5, 2.0, -0.0, 1e300, math.nan, math.inf]
-    odd += [True, False, None, "7", []]
+    odd += [True, False, None, "7", "é" * 20, "NaN", 2**64 - 1, []]
     for _ in range(3000):
         palette = chance.sample(odd, chance.randint(1, 2)) + chance.choice([[], [1], [0.5]])
         lengths = chance.choice([None, [2] * 50, [chance.randrange(5) for _ in range(60)]])
@@ -170,22 +174,44 @@ def test_an_integer_rounds_alike_in_short_and_long_arrays(read, encode):
 def test_framed_strings_of_every_length_survive():
     strings = ["", "\0", "é😀", *("x" * size for size in (31, 32, 255, 256, 65535, 65536)), *map(str, range(20_000))]
     framed = b"".join(struct.pack("<I", len(text.encode())) + text.encode() for text in strings)
-    assert b"".join(write_strings(np.array(strings, object))) == framed
-    assert read_strings(memoryview(framed), (len(strings),), "x", unlimited).tolist() == strings
+    assert bytes(write_framed(Strings.of(strings))) == framed
+    assert read_framed(memoryview(framed), (len(strings),), "x", unlimited).tolist() == strings
     with pytest.raises(Invalid, match="UTF-8") as refusal:
-        read_strings(memoryview(framed + b"\1\0\0\0\xff"), (len(strings) + 1,), "x", unlimited)
+        read_framed(memoryview(framed + b"\1\0\0\0\xff"), (len(strings) + 1,), "x", unlimited)
     assert refusal.value.field == f"x[{len(strings)}]"
+
+
+@pytest.mark.parametrize("count", [0, 1, 15, 16, 70_000])
+def test_strings_are_written_as_the_libraries_write_them(count):
+    chance = random.Random(count)
+    alphabet = [*map(chr, range(36)), *"\\/aaaaaaaaaaaaaaaaaaaaaaaaaaaaaa\x7fé€😀"]
+    sizes = [*range(34), 255, 256, 65536]
+    weights = [1000] * 34 + [10, 10, 0.2]
+    strings = ["".join(chance.choices(alphabet, k=size)) for size in chance.choices(sizes, weights, k=count)]
+    for items in (strings, [None if len(text) == 3 else text for text in strings]):
+        column = adopt(np.array(items, object), "x")
+        assert b"".join(write_json(column)) == orjson.dumps(items)
+        assert b"".join(write_msgpack(column)) == msgspec.msgpack.encode(items)
+        read = read_json(orjson.dumps({"dtype": "string", "data": items}), LIMITS, unlimited)
+        assert read_operand(read, "x", LIMITS.values).tolist() == items
 
 
 def test_the_scanner_accepts_only_what_is_json():
     chance = random.Random(0)
     for _ in range(20_000):
         seed = chance.choice(
-            [b'[[1, -2.5e3], [0,"NaN"]]}', b'[true,false], "a\\":[": ["12",3]}', b"[10,0.25,-Infinity]}"]
+            [
+                b'[[1, -2.5e3], [0,"NaN"]]}',
+                b'[true,false], "a\\":[": ["12",3]}',
+                b"[10,0.25,-Infinity]}",
+                '[null,"é\\n\\ud83d\\ude00",""]}'.encode(),
+            ]
         )
-        text = b'{"x": [' + PADDING.encode() + mutated(chance, seed[1:], b'[]{},:"\\ -+.eE019tfN\n\0')
+        text = b'{"x": [' + PADDING.encode() + mutated(chance, seed[1:], b'[]{},:"\\ -+.eE019tfNu\n\0\xc3')
         try:
             wanted = json.loads(text)
+            # A lone surrogate is no text.
+            json.dumps(wanted, ensure_ascii=False).encode()
         except ValueError:
             with pytest.raises(Unreadable):
                 read_json(text, LIMITS, unlimited)
@@ -193,8 +219,10 @@ def test_the_scanner_accepts_only_what_is_json():
             got = read_json(text, LIMITS, unlimited)
             assert got.keys() == wanted.keys()
             if isinstance(got["x"], ScannedArray) and None not in got["x"].shape:
-                flat = [float(x) for x in np.array(wanted["x"], object).flat]
-                np.testing.assert_array_equal(got["x"].values, flat)
+                cells = got["x"].cells
+                assert repr(list(map(cells.item, range(len(cells))))) == repr(
+                    np.array(wanted["x"], object).ravel().tolist()
+                )
 
 
 def test_a_syntax_error_after_a_large_array_is_placed_in_the_original_text():
@@ -242,7 +270,7 @@ def test_broken_messagepack_is_refused_clearly():
             operand = read_operand(document, "x", LIMITS.values)
             to_plain(document)
             if not isinstance(operand, BlobRef):
-                standalone(operand.values if isinstance(operand, Rows) else operand, "x")
+                standalone(operand)
             accepted += 1
         except Refusal as refusal:
             assert len(refusal.detail) < 400  # noqa: PT017

@@ -160,12 +160,12 @@ def test_parameters_are_arguments(http):
         (tensor("x", "UINT8", [1, -1]), "inputs[0].data[1]"),
         (tensor("x", "FP32", [1, 1e40]), "inputs[0].data[1]"),
         (tensor("x", "FP16", [1, 70000]), "inputs[0].data[1]"),
-        (tensor("x", "FP64", [1, None]), "inputs[0].data[1]"),
+        (tensor("x", "INT64", [1, None]), "inputs.x[1]"),
         (tensor("x", "BYTES", ["a", 1]), "inputs[0].data[1]"),
         (tensor("x", "INT64", [[1, 2], [3]], [3]), "inputs[0].data"),
         (tensor("x", "INT64", [1, 2], [3]), "inputs[0].data"),
         (tensor("x", "INT64", [1], [-1]), "inputs[0].shape[0]"),
-        (tensor("x", "UINT64", [1]), "inputs[0].datatype"),
+        (tensor("x", "BF16", [1]), "inputs[0].datatype"),
         (tensor("x", "int64", [1]), "inputs[0].datatype"),
         (tensor("x", "INT64", None, [1]), "either data or"),
         (tensor("x", "INT64", [1]) | {"parameters": {"binary_data_size": 0}}, "either data or"),
@@ -261,7 +261,7 @@ def test_stored_pipeline(http, session):
     assert data_of(infer(http, f"{model}/versions/1", ids, outputs=[{"name": "rows"}])) == {"rows": [-1, 3]}
     assert "rows" in error(infer(http, model, ids, outputs=[{"name": "row"}]))
     assert "no arguments" in error(infer(http, model, ids, parameters={"default": 0}))
-    assert "declared as" in error(infer(http, model, tensor("ids", "INT32", [8])))
+    assert "declared as" in error(infer(http, model, tensor("ids", "FP32", [8])))
     ok(http.delete(blob_path(session, "vocab")))
     assert "vocab" in error(infer(http, model, ids), 404)
 

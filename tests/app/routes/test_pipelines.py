@@ -113,7 +113,8 @@ def test_inputs_are_held_to_their_declared_types(run_pipeline):
     for wrong, code in [
         ([[1, 300]], "invalid_value"),
         ([1, 2], "shape_mismatch"),
-        ({"dtype": "int16", "data": [[1, 2]]}, "dtype_mismatch"),
+        ({"dtype": "int16", "data": [[1, 200]]}, "out_of_range"),
+        ({"dtype": "float32", "data": [[1, 2]]}, "dtype_mismatch"),
     ]:
         assert refused(run_pipeline(pipeline, {"x": wrong}))["code"] == code
     assert refused(run_pipeline(pipeline))["field"] == "inputs.x"

@@ -63,7 +63,9 @@ def test_an_input_that_does_not_take_the_content_uses_its_usual_dtype(http):
         ("int32", "true"),
         ("float32", "1e40"),
         ("float64", "1e400"),
-        ("float64", "null"),
+        ("uint64", "-1"),
+        ("uint64", "18446744073709551616"),
+        ("uint32", "4294967296"),
         ("float64", '"1.5"'),
         ("bool", "2"),
     ],
@@ -86,11 +88,12 @@ def test_an_element_that_would_change_is_refused_with_its_position(http, dtype, 
         ({"x": {"shape": [3], "data": [1, 2]}, "y": 1}, "inputs.x.data", "3 elements; got 2"),
         ({"x": {"shape": [1, 2], "data": [[1], [2]]}, "y": 1}, "inputs.x.data", "got [2, 1]"),
         ({"x": {"shape": [-1], "data": []}, "y": 1}, "inputs.x.shape[0]", "-1"),
-        ({"x": {"dtype": "uint64", "data": []}, "y": 1}, "inputs.x.dtype", '"int64"'),
+        ({"x": {"dtype": "int640", "data": []}, "y": 1}, "inputs.x.dtype", '"int64"'),
         ({"x": {"dtpye": "int8", "data": []}, "y": 1}, "inputs.x.dtpye", '"dtype"'),
         ({"x": 1, "yy": 1}, "inputs.yy", '"y"'),
         ({"x": 1}, "inputs.y", "needs"),
-        ({"x": {"rows": [[1]]}, "y": 1}, "inputs.x", "tensor"),
+        ({"x": map_of([1], [1]), "y": 1}, "inputs.x", "tensor"),
+        ({"x": [[1, 2], [3, None]], "y": 1}, "inputs.x[1][1]", "FillMissing"),
         ({"x": map_of([1, 1], [1, 2]), "y": 1}, "inputs.x.keys[1]", "repeat"),
         ({"x": {"blob": "a"}, "y": 1}, "inputs.x", "?session="),
     ],
@@ -250,7 +253,7 @@ def test_shape_inference(http):
 
 def test_the_catalogue(http):
     dtypes = {row["name"]: row["caffe2_number"] for row in ok(http.get("/v1/dtypes"))["dtypes"]}
-    assert (len(dtypes), dtypes["float16"], dtypes["int64"]) == (11, 12, 10)
+    assert (len(dtypes), dtypes["float16"], dtypes["int64"]) == (13, 12, 10)
     listed = {entry["name"]: entry for entry in ok(http.get("/v1/ops"))["ops"]}
     assert listed["Cast"] == ok(http.get("/v1/ops/Cast"))
     assert [(each["name"], each["required"]) for each in listed["Cast"]["arguments"]] == [

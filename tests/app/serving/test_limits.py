@@ -220,7 +220,7 @@ def test_rank_nesting_steps_and_inputs(usual):
         422,
         413,
     ]
-    assert statuses(256, pipeline) == statuses(1024, merge) == [200, 413]
+    assert statuses(4096, pipeline) == statuses(1024, merge) == [200, 413]
     refused(usual.post("/v1/ops/Not", content=b"[" * 10**6), 413)
 
 

@@ -18,7 +18,7 @@ from opserve_client._http import Pieces
 Result = TypeVar("Result")
 
 _MSGPACK = b"application/msgpack"
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 _NOTHING_CHANGED = ("overloaded", "store_unavailable")
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 30

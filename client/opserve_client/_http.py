@@ -38,15 +38,20 @@ def address_of(url: httpx.URL) -> tuple[str, int]:
 
 
 def writes_of(request: httpx.Request) -> list[Piece]:
-    """A small request is one write. A large one is many, so that a timeout measures silence, not size."""
+    """A small request is one write."""
     assert isinstance(request.stream, Pieces)
     headers = b"\r\n".join(map(b": ".join, request.headers.raw))
     head = b"%b %b HTTP/1.1\r\n%b\r\n\r\n" % (request.method.encode(), request.url.raw_path, headers)
     pieces = request.stream.pieces
     if sum(map(len, pieces)) < LARGE_BYTES:
         return [b"".join([head, *pieces])]
+    return [head, *slices_of(pieces)]
+
+
+def slices_of(pieces: Sequence[Piece]) -> list[Piece]:
+    """A large body is many writes, so that a timeout measures silence, not size."""
     views = [memoryview(piece) for piece in pieces]
-    return [head, *(view[at : at + _WRITE_BYTES] for view in views for at in range(0, len(view), _WRITE_BYTES))]
+    return [view[at : at + _WRITE_BYTES] for view in views for at in range(0, len(view), _WRITE_BYTES)]
 
 
 class ReplyReader:

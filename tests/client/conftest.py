@@ -1,9 +1,14 @@
 import asyncio
 import inspect
+import os
+import ssl
+import subprocess
 
 import pytest
 
 from opserve_client import AsyncClient, AsyncSession, Client
+from tests.client.forward_proxy import HOST, ForwardProxy
+from tests.servers import need_program
 
 
 class Awaited:
@@ -41,6 +46,26 @@ def connect(request):
         yield make
         for close in closers:
             close()
+
+
+@pytest.fixture
+def certified(tmp_path):
+    """A server's TLS context, and a client's that trusts it."""
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = [need_program("openssl"), "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
+    command += ["-addext", f"subjectAltName=IP:127.0.0.1,DNS:{HOST}", "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    serving = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    serving.load_cert_chain(certificate, key)
+    return serving, ssl.create_default_context(cafile=certificate)
+
+
+@pytest.fixture
+def proxy(own, monkeypatch):
+    """A forward proxy, in an environment that does not yet name any."""
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    return own(ForwardProxy())
 
 
 @pytest.fixture

@@ -5,8 +5,6 @@ import json
 import os
 import socket
 import socketserver
-import ssl
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,7 +24,6 @@ from opserve_client import (
     Unavailable,
     _drivers,
 )
-from tests.servers import need_program
 
 BODY = msgspec.msgpack.encode({"outputs": {"out": {"dtype": "uint8", "shape": [9000], "data": bytes(9000)}}})
 HANG_UP, SILENCE = object(), object()
@@ -278,17 +275,12 @@ def test_bad_settings_are_refused_without_quoting_secrets(arguments):
     assert "secret" not in str(caught.value)
 
 
-def test_tls_is_verified(connect, own, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    command = [need_program("openssl"), "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
-    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run(command, check=True, capture_output=True)
-    serving = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    serving.load_cert_chain(certificate, key)
+def test_tls_is_verified(connect, own, certified):
+    serving, trusting = certified
     server = own(Scripted(OK, OK, tls=serving))
     with pytest.raises(ConnectionFailed, match="CERTIFICATE_VERIFY_FAILED"):
         read(connect(server.url, retries=0))
-    client = connect(server.url, tls=ssl.create_default_context(cafile=certificate))
+    client = connect(server.url, tls=trusting)
     read(client)
     assert client.run("Not", x=np.zeros(300_000))["out"].shape == (9000,)
     assert server.connections == 1

@@ -3,7 +3,8 @@
 import random
 import re
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping
+from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -67,6 +68,19 @@ class _Problem(msgspec.Struct):
     field: str | None = None
 
 
+class _Input(msgspec.Struct):
+    changed_in_place: bool
+
+
+class _Operator(msgspec.Struct):
+    name: str
+    inputs: list[_Input]
+
+
+class _Catalogue(msgspec.Struct):
+    ops: list[_Operator]
+
+
 class Endpoint:
     """A server, and what every request to it has in common."""
 
@@ -90,6 +104,7 @@ class Endpoint:
         _check_headers(self._headers)
         self._extensions = {"timeout": httpx.Timeout(timeout).as_dict()}
         self._retries = retries
+        self._operator_writes: dict[str, bool] = {}
 
     def exchange(
         self,
@@ -98,9 +113,12 @@ class Endpoint:
         document: object = None,
         *,
         repeatable: bool,
+        operators: Collection[str] = (),
         headers: httpx.Headers | None = None,
     ) -> Steps[Reply]:
-        """`repeatable` says that it does no harm if the server runs the request twice."""
+        """`repeatable` says that it does no harm if the server runs the request twice, unless one of
+        `operators`, which it runs in a session, changes a blob.
+        """
         pieces = [] if document is None else pack(document)
         request = httpx.Request(
             method, self._url_of(target), headers=self._headers, stream=Pieces(pieces), extensions=self._extensions
@@ -121,17 +139,38 @@ class Endpoint:
                 assert reply is not None
                 status = reply.response.status_code
                 if status < 300 or status == 304:
-                    return Reply(reply.response, reply.body, to_a_write=not repeatable)
+                    return Reply(reply.response, reply.body, to_a_write=not repeatable or self._may_write(operators))
                 error = _refusal(reply)
                 may_have_run = status >= 500 and status != 507 and error.code not in _NOTHING_CHANGED
                 may_pass = isinstance(error, Unavailable) and error.code != "store_damaged"
-            error.outcome_unknown = may_have_run and not repeatable
+            # After a timeout, the catalogue would likely keep the caller waiting as long again.
+            if may_have_run and repeatable and not isinstance(error, TimedOut):
+                yield from self._learn_about(operators)
+            error.outcome_unknown = may_have_run and (not repeatable or self._may_write(operators))
             too_long = (error.retry_after or 0) > _LONGEST_PAUSE_SECONDS
             if error.outcome_unknown or not may_pass or too_long or attempt >= self._retries:
                 raise error
             backoff = min(_FIRST_PAUSE_SECONDS * 2**attempt, _LONGEST_PAUSE_SECONDS)
             yield (error.retry_after or 0) + backoff * random.uniform(0.5, 1)
             attempt += 1
+
+    def fetch_catalogue(self) -> Steps[Reply]:
+        """Also remembers which operators write."""
+        reply = yield from self.exchange("GET", "/v1/ops", repeatable=True)
+        self._operator_writes = {
+            operator.name: any(each.changed_in_place for each in operator.inputs)
+            for operator in reply.read_as(_Catalogue).ops
+        }
+        return reply
+
+    def _learn_about(self, operators: Collection[str]) -> Steps[None]:
+        if any(name not in self._operator_writes for name in operators):
+            # The caller needs its own call's error. The operators stay unknown, and so count as writes.
+            with suppress(OpserveError):
+                yield from self.fetch_catalogue()
+
+    def _may_write(self, operators: Collection[str]) -> bool:
+        return any(self._operator_writes.get(name, True) for name in operators)
 
     def _no_reply(self, failure: httpx.TransportError) -> OpserveError:
         timed_out = isinstance(failure, httpx.TimeoutException)

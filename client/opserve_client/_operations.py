@@ -29,8 +29,6 @@ Item = TypeVar("Item")
 Named: TypeAlias = Mapping[str, Any]
 Names: TypeAlias = Mapping[str, str]
 
-# These change a stored input, so a lost reply leaves its state unknown.
-CHANGING_OPERATORS = frozenset({"MapUpdate", "MapErase", "IndexGet", "IndexFreeze", "IndexLoad"})
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _PATH_SAFE_NAME = re.compile(r"\w[\w-]*([./][\w-]+)*", re.ASCII)
 _PAGE_SIZE = 1000
@@ -61,10 +59,9 @@ class _Calls:
 
         `save` maps output names to the blobs that are to hold them, and needs a session.
         """
-        repeatable = not (save or (self._query and op in CHANGING_OPERATORS))
         target = f"/v1/ops/{check_name(op, 'An operator')}{self._query}"
         reply = yield from self._endpoint.exchange(
-            "POST", target, _call(inputs, named, args, save), repeatable=repeatable
+            "POST", target, _call(inputs, named, args, save), repeatable=not save, operators=[op] if self._query else []
         )
         return reply.read(read_outputs)
 
@@ -94,12 +91,15 @@ class _Calls:
         after a lost connection.
         """
         document = _call(inputs, named, None, save)
+        operators: list[str] = []
         if isinstance(pipeline, str):
-            target, changes = f"{self._pipeline_path(pipeline)}/run", True
+            target, repeatable = f"{self._pipeline_path(pipeline)}/run", idempotent
         else:
             target, document["pipeline"] = f"/v1/pipelines/run{self._query}", write_pipeline(pipeline)
-            changes = bool(save or (self._query and _has_changing_step(pipeline)))
-        reply = yield from self._endpoint.exchange("POST", target, document, repeatable=idempotent or not changes)
+            repeatable = idempotent or not save
+            if self._query and not idempotent:
+                operators = _operators_of(pipeline)
+        reply = yield from self._endpoint.exchange("POST", target, document, repeatable=repeatable, operators=operators)
         return reply.read(read_outputs)
 
     def _pipeline_path(self, name: str) -> str:
@@ -123,7 +123,7 @@ class ClientOperations(_Calls):
     @operation
     def operators(self) -> Steps[dict[str, dict[str, Any]]]:
         """Describe every operator, by name: its inputs, arguments, outputs and examples."""
-        catalogue = (yield from self._get("/v1/ops")).read_as(dict[str, Any])
+        catalogue = (yield from self._endpoint.fetch_catalogue()).read_as(dict[str, Any])
         return {operator["name"]: operator for operator in catalogue["ops"]}
 
     @operation
@@ -273,6 +273,6 @@ def _call(inputs: Named | None, named: Named, args: Named | None, save: Names | 
     return document
 
 
-def _has_changing_step(definition: Named) -> bool:
+def _operators_of(definition: Named) -> list[str]:
     steps = definition.get("steps") or ()
-    return any(isinstance(step, Mapping) and str(step.get("op")) in CHANGING_OPERATORS for step in steps)
+    return [str(step.get("op")) for step in steps if isinstance(step, Mapping)]

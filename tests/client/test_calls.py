@@ -194,9 +194,7 @@ def test_keys_and_limits(connect, guarded):
         connect(guarded.url).sessions()
 
 
-def test_the_client_knows_which_operators_change_a_blob(client):
-    changing = {name for name, operator in OPERATORS.items() if any(slot.changes for slot in operator.inputs.values())}
-    assert changing == _operations.CHANGING_OPERATORS
+def test_the_catalogue_has_every_operator(client):
     assert client.operators().keys() == OPERATORS.keys()
 
 

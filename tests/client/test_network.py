@@ -37,7 +37,13 @@ def problem(code, retry_after=b"0"):
     return reply(503, json.dumps({"detail": "Not now.", "code": code}).encode(), b"Retry-After: " + retry_after)
 
 
+def catalogue(**writes):
+    ops = [{"name": name, "inputs": [{"changed_in_place": changed}]} for name, changed in writes.items()]
+    return reply(200, msgspec.msgpack.encode({"ops": ops}))
+
+
 OK = reply(200, BODY)
+CATALOGUE = catalogue(Not=False, MapLookup=False, MapErase=True, IndexGet=True)
 
 
 class Scripted(socketserver.ThreadingTCPServer):
@@ -114,7 +120,7 @@ def test_retries_end(connect, own, pauses):
 )
 def test_what_will_not_pass_soon_is_not_repeated(connect, own, pauses, refusal):
     with pytest.raises(Unavailable):
-        read(connect(own(Scripted(refusal)).url))
+        read(connect(own(Scripted(refusal, CATALOGUE)).url))
     assert pauses == []
 
 
@@ -124,13 +130,44 @@ def test_what_will_not_pass_soon_is_not_repeated(connect, own, pauses, refusal):
     ids=["no reply", "half a body", "half a head", "commit_unknown", "a proxy's error"],
 )
 def test_when_the_outcome_is_unknown_only_reads_are_repeated(connect, own, pauses, failure):
-    server = own(Scripted(*failure, OK, *failure))
+    server = own(Scripted(*failure, CATALOGUE, OK, *failure))
     client = connect(server.url)
     read(client)
     with pytest.raises(Unavailable, match="may or may not") as caught:
         write(client)
     assert caught.value.outcome_unknown
-    assert len(server.requests) == 3
+    lookup, index_get = b"/v1/ops/MapLookup?session=s", b"/v1/ops/IndexGet?session=s"
+    assert [target for target, _ in server.requests] == [lookup, b"/v1/ops", lookup, index_get]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [[catalogue(Not=False)], [reply(200, b"<html>")], [reply(403, b"")], [b"", HANG_UP] * 2],
+    ids=["not listed", "a proxy's page", "refused", "unreachable"],
+)
+def test_an_operator_that_stays_unknown_is_a_write(connect, own, pauses, answer):
+    server = own(Scripted(problem("commit_unknown"), *answer, problem("commit_unknown"), CATALOGUE, OK))
+    client = connect(server.url, retries=1)
+    with pytest.raises(Unavailable) as caught:
+        read(client)
+    assert (caught.value.code, caught.value.outcome_unknown) == ("commit_unknown", True)
+    assert read(client)["out"].shape == (9000,)
+
+
+def test_a_read_outlives_a_restart_that_the_catalogue_must_wait_for(connect, own, pauses):
+    server = own(Scripted(b"", HANG_UP, b"", HANG_UP, CATALOGUE, OK))
+    assert read(connect(server.url))["out"].shape == (9000,)
+
+
+def test_a_timeout_uses_only_what_is_known_already(connect, own):
+    server = own(Scripted(SILENCE, CATALOGUE, SILENCE))
+    client = connect(server.url, timeout=httpx.Timeout(30, read=0.5))
+    with pytest.raises(TimedOut) as before:
+        read(client)
+    client.operators()
+    with pytest.raises(TimedOut) as after:
+        read(client)
+    assert (before.value.outcome_unknown, after.value.outcome_unknown) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -144,14 +181,17 @@ def test_when_the_outcome_is_unknown_only_reads_are_repeated(connect, own, pause
         (lambda session: session.run_pipeline("p", idempotent=True), True),
         (lambda session: session.run_pipeline({"steps": [{"op": "Not"}, {"op": "MapErase"}]}), False),
         (lambda session: session.run_pipeline({"steps": [{"op": "MapLookup"}]}), True),
+        (lambda session: session.run_pipeline({"steps": [{"op": "MapErase"}]}, idempotent=True), True),
         (lambda session: session.get("b"), True),
     ],
 )
 def test_what_counts_as_a_read(own, pauses, call, repeated):
-    server = own(Scripted(b"", HANG_UP, b"", HANG_UP))
-    with Client(server.url, retries=1) as client, pytest.raises(ConnectionFailed) as caught:
-        call(client.session("s"))
-    assert (len(server.requests), caught.value.outcome_unknown) == (1 + repeated, not repeated)
+    server = own(Scripted(CATALOGUE, b"", HANG_UP, b"", HANG_UP))
+    with Client(server.url, retries=1) as client:
+        client.operators()
+        with pytest.raises(ConnectionFailed) as caught:
+            call(client.session("s"))
+    assert (len(server.requests[1:]), caught.value.outcome_unknown) == (1 + repeated, not repeated)
 
 
 def test_a_write_that_was_never_sent_is_repeated(connect, pauses):
@@ -208,7 +248,7 @@ def test_replies_as_proxies_frame_them(connect, own, answer):
 @pytest.mark.parametrize("answer", [reply(200, b"<html>"), reply(301, b""), b"-ERR unknown command\r\n"])
 def test_another_kind_of_server_gives_our_own_error(connect, own, answer):
     with pytest.raises(OpserveError, match=r"opserve|not HTTP"):
-        read(connect(own(Scripted(answer)).url, retries=0))
+        read(connect(own(Scripted(answer, answer)).url, retries=0))
 
 
 READS = {

@@ -4,6 +4,7 @@ import http.client
 import select
 import socket
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
@@ -64,7 +65,9 @@ class _Handler(BaseHTTPRequestHandler):
         if self.server.refuses_tunnels:
             self.send_error(403)
             return
-        with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as upstream:
+        port = int(self.path.rpartition(":")[2])
+        # A client that rejects the certificate resets the tunnel.
+        with socket.create_connection(("127.0.0.1", port)) as upstream, suppress(ConnectionError):
             self.send_response_only(200)
             self.end_headers()
             other_end = {upstream: self.connection, self.connection: upstream}

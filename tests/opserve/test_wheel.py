@@ -1,0 +1,79 @@
+"""What the build makes of the source. .ci/packages installs the real wheel and uses it."""
+
+import re
+import shutil
+from zipfile import ZipFile
+
+import pytest
+from hatchling.builders.wheel import WheelBuilder
+
+from tests.servers import ROOT
+
+
+def wheel_of(project, folder):
+    [path] = WheelBuilder(str(project)).build(directory=str(folder), versions=["standard"])
+    with ZipFile(path) as wheel:
+        return {name: wheel.read(name) for name in wheel.namelist() if ".dist-info/" not in name}
+
+
+@pytest.fixture
+def built(tmp_path):
+    """The wheel's copy of a module, in a project that has no other."""
+
+    def build(code):
+        for name in ("pyproject.toml", "hatch_build.py", "README.md"):
+            shutil.copy(ROOT / name, tmp_path)
+        for name in ("opserve", "app", "ops", "schemas"):
+            (tmp_path / name).mkdir()
+        (tmp_path / "ops/module.py").write_text(code)
+        return wheel_of(tmp_path, tmp_path / "dist")["opserve/ops/module.py"].decode()
+
+    return build
+
+
+def test_the_wheel_has_one_name_and_the_image_s_files_make_it(tmp_path):
+    allowed = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    copies = re.findall(r"^COPY (.+) /src/", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    copied = " ".join(copies).split()
+    assert sorted(copied) == sorted(allowed)
+    (tmp_path / "src").mkdir()
+    for name in copied:
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / "src" / name)
+    files = wheel_of(tmp_path / "src", tmp_path)
+    assert {name.partition("/")[0] for name in files} == {"opserve"}
+    assert {"opserve/py.typed", "opserve/app/http/docs/page.html"} <= files.keys()
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("from ops import errors", "from opserve.ops import errors"),
+        ("def f():\n    from app.cli import (\nmain)", "def f():\n    from opserve.app.cli import (\nmain)"),
+        ("from schemas_of_mine import x\nimport application, os.path", None),
+        ("from .ops import x\nfrom opserve import op", None),
+        ('"""Text\nfrom ops and\nimport app\n"""', None),
+        ('import_module(f"{families.__name__}.maps")', None),
+    ],
+)
+def test_only_imports_of_the_three_folders_change(built, code, expected):
+    assert built(code) == (expected or code)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import app",
+        "import os, app.cli",
+        "import schemas.reading as reading",
+        "if x: from ops import errors",
+        "from os import path; from ops import errors",
+        "from \\\n ops import errors",
+        'importlib.import_module("ops.errors")',
+        'import_module(f"ops.families.{name}")',
+        'import_module(".errors", package="ops")',
+        '__import__("app")',
+    ],
+)
+def test_an_import_that_cannot_be_prefixed_stops_the_build(built, code):
+    with pytest.raises(ValueError, match=r"ops/module\.py:2: .* Write `from MODULE import NAME`"):
+        built(f"x = 1\n{code}\n")

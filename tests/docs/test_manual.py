@@ -12,7 +12,7 @@ import pytest
 
 from tests.servers import ROOT, Server, need_program
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, server):
@@ -61,3 +61,9 @@ def test_generated_pages_are_current():
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+def test_the_guarantees_name_tests_that_exist():
+    named = re.findall(r"(?:`|ARGS=tests/)(\w+/[\w/.]*)`", (ROOT / "docs/guarantees.md").read_text())
+    assert named
+    assert [name for name in named if not (ROOT / "tests" / name).exists()] == []

@@ -171,6 +171,14 @@ def test_the_reply_follows_accept_and_else_the_request(http):
         assert http.post("/v1/ops/Not", content=content, headers=headers).headers["content-type"] == wanted
 
 
+def test_no_cache_may_give_a_blob_in_another_encoding(http, session):
+    ok(http.put(blob_path(session, "x"), json=1))
+    for accept in ("application/json", "application/msgpack", "application/x-protobuf"):
+        headers = http.get(blob_path(session, "x"), headers={"accept": accept}).headers
+        found = [headers[name] for name in ("content-type", "vary", "cache-control")]
+        assert found == [accept, "accept, content-type", "no-store"]
+
+
 @pytest.mark.parametrize("count", [0, 5, 700_001])
 def test_binary_tensors_come_back_whole(http, session, count):
     array = np.random.default_rng(0).integers(-(2**63), 2**63, (count, 2))

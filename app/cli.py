@@ -69,7 +69,7 @@ def _copy(source_url: str, target_url: str, settings: Settings) -> None:
 
     # A busy source or target is no reason to give up a long copy.
     patience = max(settings.store_timeout, 30)
-    source = connect(source_url, patience, allow_volatile=True, must_exist=True)
+    source = connect(source_url, patience, allow_volatile=True, as_source=True)
     target = connect(
         target_url, patience, allow_volatile=settings.allow_volatile_store, replicated=settings.replicated_store
     )

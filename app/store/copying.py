@@ -30,7 +30,7 @@ def copy_sessions(source: Backend, target: Backend) -> Iterator[tuple[str, dict[
 
 def _kept_session(stored: bytes | None) -> Session | None:
     """However long unused, since nothing uses the sessions in a backup."""
-    session = None if stored is None else layout.decode(stored, Session)
+    session = None if stored is None else layout.decode_session(stored)
     return None if session is None or session.deleted else session
 
 
@@ -67,9 +67,8 @@ def _copy(source: Backend, target: Backend, session_key: str) -> dict[str, Head]
             head = layout.decode(raw or b"", Head)
             copies[key] = replace(head, id=f"{prefix}{number}")
             _copy_blob(source, target, session_key, head, copies[key], upload)
-        changes = {SESSION: layout.encode(session.used_now()), upload.marker_key: None} | {
-            key: layout.encode(head) for key, head in copies.items()
-        }
+        changes = layout.new_generation() | {key: layout.encode(head) for key, head in copies.items()}
+        changes |= {SESSION: layout.encode(session.upgraded().used_now()), upload.marker_key: None}
         if not target.swap(session_key, {SESSION: None, upload.marker_key: upload.marker}, changes):
             raise Conflict
         return copies

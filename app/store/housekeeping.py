@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from app.store import layout, records, sessions
 from app.store.backends.backend import prefix_range, scan_all
-from app.store.layout import DIRECTORY, HEARTBEAT, QUEUE, SESSION, Garbage
+from app.store.layout import DIRECTORY, GENERATION, HEARTBEAT, QUEUE, SESSION, Garbage
 from app.store.store import Store
 from app.store.transaction import Transaction
 from app.store.view import Access
@@ -111,11 +111,13 @@ class Housekeeper:
         self._backend.reclaim()
 
     def _sweep_session(self, session_key: str, cached_ids: set[str]) -> None:
-        (stored,) = self._backend.get(session_key, [SESSION])
+        stored, generation = self._backend.get(session_key, [SESSION, GENERATION])
         live = sessions.live_session(stored)
         heads = sessions.all_heads(self._backend, session_key) if live else {}
         self._store.cache.drop(cached_ids - {head.id for head in heads.values()})
-        if live:
+        if stored and live:
+            if not sessions.tracks_changes(live, generation):
+                sessions.start_tracking(self._backend, session_key, stored)
             self.tidy(session_key, {key for key, head in heads.items() if head.needs_compaction})
         elif stored is not None:
             sessions.remove_session(self._backend, session_key, stored)

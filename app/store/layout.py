@@ -2,7 +2,7 @@
 
 A session is one namespace, named by its session key: "tenant/session". A head, under a blob's name, points to the
 blob's records: a snapshot, then one record for each change since. Records live under the blob's id, so a rename
-moves no data.
+moves no data. The session's generation is a random token that is replaced whenever any of its heads is.
 """
 
 import secrets
@@ -22,7 +22,7 @@ Stored = TypeVar("Stored")
 
 # The namespace that lists every session key.
 DIRECTORY = ""
-SESSION, QUEUE, HEARTBEAT, USAGE = "session", "queue", "heartbeat", "usage"
+SESSION, GENERATION, QUEUE, HEARTBEAT, USAGE = "session", "generation", "queue", "heartbeat", "usage"
 BLOBS, PIPELINES, DATA, GARBAGE = "b/", "p/", "d/", "g/"
 EVERY_KEY = ("", "~")
 
@@ -33,7 +33,9 @@ _RECORD_COST = 4096
 _TOLERATED_WASTE = 256 * 1024
 
 
-class Session(msgspec.Struct, frozen=True):
+class Session(msgspec.Struct, frozen=True, array_like=True):
+    """Stored as an array, which a server of format 1 that is still running cannot read, and so leaves alone."""
+
     id: str
     created: float
     used: float
@@ -55,8 +57,18 @@ class Session(msgspec.Struct, frozen=True):
     def used_now(self) -> "Session":
         return msgspec.structs.replace(self, used=time.time())
 
+    def upgraded(self) -> "Session":
+        return self
+
     def _idle_for(self, share: float) -> bool:
         return self.ttl_seconds is not None and time.time() > self.used + self.ttl_seconds * share
+
+
+class Format1Session(Session, frozen=True, array_like=False):
+    """A server of format 1 may still change such a session, and knows nothing of generations."""
+
+    def upgraded(self) -> Session:
+        return Session(*msgspec.structs.astuple(self))
 
 
 class Head(msgspec.Struct, frozen=True):
@@ -135,6 +147,11 @@ def mark_garbage(start: str, stop: str) -> dict[str, bytes]:
     return {GARBAGE + new_id(): encode(Garbage(start, stop))}
 
 
+def new_generation() -> dict[str, bytes | None]:
+    """Goes first in its swap, so that a write that stops half-way has changed no head without it."""
+    return {GENERATION: encode(new_id())}
+
+
 def encode(value: Any) -> bytes:
     payload = msgspec.msgpack.encode(value)
     return xxhash.xxh3_64_digest(payload) + payload
@@ -151,6 +168,14 @@ def decode(stored: bytes, kind: type[Stored]) -> Stored:
 
 # For the entries that every request reads, which seldom change.
 decode_again: Callable[[bytes, type], Any] = lru_cache(maxsize=4096)(decode)
+
+
+@lru_cache(maxsize=4096)
+def decode_session(stored: bytes) -> Session:
+    try:
+        return decode(stored, Session)
+    except Damaged:
+        return decode(stored, Format1Session)
 
 
 def damaged(how: str) -> Damaged:

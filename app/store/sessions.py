@@ -8,7 +8,7 @@ from itertools import islice
 from app.errors import Damaged
 from app.store import layout
 from app.store.backends.backend import Backend, after, prefix_range, scan_all
-from app.store.layout import DIRECTORY, SESSION, Head, Session
+from app.store.layout import DIRECTORY, SESSION, Format1Session, Head, Session
 
 # Deleting a chunk takes a moment, and other writers wait meanwhile.
 _KEYS_PER_DELETE = 16
@@ -26,7 +26,7 @@ def tenant_prefix(session_key: str) -> str:
 
 
 def live_session(stored: bytes | None) -> Session | None:
-    session = None if stored is None else layout.decode_again(stored, Session)
+    session = None if stored is None else layout.decode_session(stored)
     return None if session is None or session.gone else session
 
 
@@ -38,6 +38,23 @@ def renew(backend: Backend, session_key: str, stored: bytes | None) -> bytes | N
         if backend.swap(session_key, {SESSION: stored}, {SESSION: renewed}, grows=False):
             return renewed
     return stored
+
+
+def tracks_changes(session: Session, generation: bytes | None) -> bool:
+    """Whether the session's heads stay as they are for as long as it has this generation."""
+    if generation is None or isinstance(session, Format1Session):
+        return False
+    try:
+        layout.decode(generation, str)
+    except Damaged:
+        return False
+    return True
+
+
+def start_tracking(backend: Backend, session_key: str, stored: bytes) -> None:
+    """Bring a session to the present format with a new generation, if its entry is still `stored`."""
+    changes = layout.new_generation() | {SESSION: layout.encode(layout.decode_session(stored).upgraded())}
+    backend.swap(session_key, {SESSION: stored}, changes, durable=False, grows=False)
 
 
 def enlist(backend: Backend, session_key: str) -> None:
@@ -98,7 +115,7 @@ def bury_session(backend: Backend, session_key: str, stored: bytes) -> bytes | N
     """
     tombstone = layout.encode(Session(layout.new_id(), 0, 0, deleted=True))
     with suppress(Damaged):
-        if layout.decode(stored, Session).deleted:
+        if layout.decode_session(stored).deleted:
             return stored
     return tombstone if backend.swap(session_key, {SESSION: stored}, {SESSION: tombstone}, grows=False) else None
 

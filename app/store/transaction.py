@@ -222,7 +222,7 @@ class Transaction(View):
 
     def _try_commit(self) -> bool:
         self._prepare_session()
-        session = self.session or Session.new()
+        session = self.session.upgraded() if self.session else Session.new()
         if self._session_edit:
             session = self._session_edit(session).used_now()
         elif session.needs_renewal and self.access.renews:
@@ -235,7 +235,9 @@ class Transaction(View):
             del expect[QUEUE]
         else:
             expect[QUEUE] = None
-        changes = self._writes | {key: layout.encode(head) if head else None for key, head in edited.items()}
+        # Nobody expects a generation, so writers of different blobs do not collide over it.
+        changes = layout.new_generation() | self._writes
+        changes |= {key: layout.encode(head) if head else None for key, head in edited.items()}
         changes |= dict.fromkeys(upload.marker_key for upload in self._uploads)
         if session is not self.session:
             changes[SESSION] = layout.encode(session)

@@ -47,7 +47,7 @@ class View:
         before, self.session = self.session, sessions.live_session(stored[SESSION])
         if before and not self.session and (raw := stored[SESSION]) and self.access.renews:
             # A session does not expire under a transaction that is using it.
-            now = layout.decode(raw, Session)
+            now = layout.decode_session(raw)
             self.session = now if now.id == before.id else None
         self.heads = {
             key: layout.decode_again(raw, Head)

@@ -6,7 +6,8 @@ from typing import Protocol
 
 from app.errors import StartupError, StoreFull, Unavailable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_OLDEST_FORMAT = 1
 # After a timeout, calls fail at once for this long, so that no queue builds up.
 REST_SECONDS = 0.5
 _PAGE = 512
@@ -67,10 +68,9 @@ def out_of_memory_in_commit() -> Unavailable:
 
 
 def check_format(found: int, description: str) -> None:
-    if found != FORMAT_VERSION:
-        raise StartupError(
-            f"{description} has store format {found}, and this opserve reads format {FORMAT_VERSION}; upgrade opserve"
-        )
+    if not _OLDEST_FORMAT <= found <= FORMAT_VERSION:
+        known = f"formats {_OLDEST_FORMAT} to {FORMAT_VERSION}"
+        raise StartupError(f"{description} has store format {found}, and this opserve reads {known}; upgrade opserve")
 
 
 def prefix_range(prefix: str) -> tuple[str, str]:

@@ -10,20 +10,21 @@ _REDIS_SCHEMES = ("redis", "rediss", "redis+cluster", "rediss+cluster")
 
 
 def connect(
-    url: str, timeout: float, *, allow_volatile: bool = False, replicated: bool = False, must_exist: bool = False
+    url: str, timeout: float, *, allow_volatile: bool = False, replicated: bool = False, as_source: bool = False
 ) -> Backend:
+    """A store of an older format is upgraded, unless it is opened `as_source` of a copy."""
     if url.startswith("sqlite:///") and (location := url.removeprefix("sqlite:///")) not in ("", ":memory:"):
         path = Path(location).expanduser().resolve()
-        if must_exist and not path.is_file():
+        if as_source and not path.is_file():
             raise StartupError(f"there is no store at {path}")
-        return SqliteBackend(path, timeout)
+        return SqliteBackend(path, timeout, upgrade=not as_source)
     if url.partition("://")[0] in _REDIS_SCHEMES:
         if allow_volatile and replicated:
             raise StartupError("--allow-volatile-store turns off what --replicated-store relies on; pass only one")
         # Imported here, since it would add to the start-up time of every SQLite user.
         from app.store.backends.redis import RedisBackend
 
-        return RedisBackend(url, timeout, allow_volatile=allow_volatile, replicated=replicated)
+        return RedisBackend(url, timeout, allow_volatile=allow_volatile, replicated=replicated, upgrade=not as_source)
     raise StartupError(
         "a store is sqlite:///relative.db, sqlite:////absolute.db, redis://, rediss:// or redis+cluster://"
     )

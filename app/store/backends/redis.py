@@ -22,7 +22,7 @@ from redis.retry import Retry
 from app.errors import StartupError, StoreFull, Unavailable
 from app.store.backends.backend import FORMAT_VERSION, REST_SECONDS, Entries, OutcomeUnknown, check_format
 from app.store.backends.redis_checks import UnsafeServer, check_connection
-from app.store.backends.redis_scripts import APPLIED, GET, HALF_APPLIED, SCAN, SWAP, Script
+from app.store.backends.redis_scripts import APPLIED, GET, HALF_APPLIED, RAISE_FORMAT, SCAN, SWAP, Script
 from app.store.layout import DATA
 from ops.errors import Refusal
 
@@ -48,7 +48,7 @@ _LOST = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.RedisCl
 class RedisBackend:
     local = False
 
-    def __init__(self, url: str, timeout: float, *, allow_volatile: bool, replicated: bool) -> None:
+    def __init__(self, url: str, timeout: float, *, allow_volatile: bool, replicated: bool, upgrade: bool) -> None:
         self.description = _describe(url)
         self._timeout = timeout
         self._cluster = url.partition("://")[0].endswith("+cluster")
@@ -77,10 +77,7 @@ class RedisBackend:
             else:
                 self._client = redis.Redis.from_url(url, **options)
             self._check_role()
-            found = self._client.get(_FORMAT_KEY)
-            if found is None:
-                self._client.set(_FORMAT_KEY, FORMAT_VERSION, nx=True)
-            check_format(int(found or FORMAT_VERSION), self.description)
+            self._settle_format(upgrade=upgrade)
         except (exceptions.RedisError, exceptions.RedisClusterException, ValueError, TypeError) as error:
             raise StartupError(f"cannot use {self.description}: {error}") from None
 
@@ -95,6 +92,14 @@ class RedisBackend:
                 raise UnsafeServer("it is a replica, so its answers may be stale; name its primary") from None
             else:
                 raise
+
+    def _settle_format(self, *, upgrade: bool) -> None:
+        found = self._client.get(_FORMAT_KEY)
+        if found is not None:
+            check_format(int(found), self.description)
+        if upgrade and int(found or 0) < FORMAT_VERSION:
+            now, _ = self._evaluate(RAISE_FORMAT, [_FORMAT_KEY], FORMAT_VERSION)
+            check_format(now, self.description)
 
     def get(self, namespace: str, keys: Sequence[str]) -> list[bytes | None]:
         prefix = _prefix(namespace)

@@ -40,6 +40,17 @@ SCAN = Script("""
 return {redis.call('ZRANGEBYLEX', KEYS[1], '[' .. ARGV[2], '(' .. ARGV[3], 'LIMIT', 0, ARGV[4]), replicas}
 """)
 
+# Here KEYS[1] holds the store's format, which a newer server may have raised further meanwhile.
+RAISE_FORMAT = Script("""
+local found, wanted = tonumber(redis.call('GET', KEYS[1]) or 0), tonumber(ARGV[2])
+if found < wanted then
+  -- A full server refuses only a script's first write, and never a PERSIST, which has no effect here.
+  redis.call('PERSIST', KEYS[1])
+  redis.call('SET', KEYS[1], ARGV[2])
+end
+return {math.max(found, wanted), replicas}
+""")
+
 # KEYS[2] is a receipt, which makes it safe to send the call again. After its settings, ARGV has
 # one value for each further key: first those expected, then those to set. '-' means absent.
 SWAP = Script("""

@@ -58,7 +58,7 @@ _DELETE = f"""
 class SqliteBackend:
     local = True
 
-    def __init__(self, path: Path, timeout: float) -> None:
+    def __init__(self, path: Path, timeout: float, *, upgrade: bool) -> None:
         self.description = f"sqlite:///{path}"
         self._path = path
         self._timeout = timeout
@@ -72,23 +72,26 @@ class SqliteBackend:
                 path.touch(0o600)
             self._lock_file = os.open(f"{path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
             with self._write_lock():
-                self._prepare_file()
+                self._prepare_file(upgrade=upgrade)
                 self._writer = self._connect()
                 # The first read creates the log.
                 _ask(self._writer, "PRAGMA user_version")
         except (OSError, Refusal) as error:
             raise StartupError(f"cannot open {self.description}: {error}") from None
 
-    def _prepare_file(self) -> None:
+    def _prepare_file(self, *, upgrade: bool) -> None:
         with closing(sqlite3.connect(self._path, timeout=self._timeout, isolation_level=None)) as connection:
             if not _ask(connection, "SELECT count(*) FROM sqlite_schema"):
                 connection.executescript(_SCHEMA)
             if _ask(connection, "PRAGMA application_id") != _APPLICATION_ID:
                 raise StartupError(f"{self.description} is a database of some other program; choose another --store")
-            check_format(_ask(connection, "PRAGMA user_version"), self.description)
+            found = _ask(connection, "PRAGMA user_version")
+            check_format(found, self.description)
             # Each time, since a copy made by VACUUM INTO comes without it.
             connection.execute("PRAGMA journal_mode = WAL").fetchall()
             connection.execute("CREATE INDEX IF NOT EXISTS twin ON entries (space, key)")
+            if upgrade and found < FORMAT_VERSION:
+                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def _connect(self) -> sqlite3.Connection:
         # With mode=rw, a file that has been removed is an error and not a new, empty store.

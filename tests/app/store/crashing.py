@@ -1,10 +1,12 @@
-"""A session's life, in a process that kills itself just before a given write."""
+"""A session's life or a store's upgrade, in a process that kills itself just before a given step."""
 
 import itertools
 import os
 import signal
+import sqlite3
 
 import numpy as np
+import redis
 
 from app.store import records
 from app.store.backends.connect import connect
@@ -47,6 +49,27 @@ def live(store_url, session_key, fatal_write, finished):
     ):
         step()
         finished.value += 1
+
+
+def upgrade(store_url, fatal_command):
+    """Open a store and sweep it, counting every SQL statement or Redis command that could write."""
+    open_database, send, commands = sqlite3.connect, redis.Redis.execute_command, itertools.count()
+
+    def count_or_die(command):
+        if "SELECT" not in command and next(commands) == fatal_command:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def open_traced(*arguments, **options):
+        connection = open_database(*arguments, **options)
+        connection.set_trace_callback(count_or_die)
+        return connection
+
+    def send_traced(client, command, *arguments, **options):
+        count_or_die(command)
+        return send(client, command, *arguments, **options)
+
+    sqlite3.connect, redis.Redis.execute_command = open_traced, send_traced
+    Housekeeper(new_store(connect(store_url, 10)), 30).sweep()
 
 
 def hold_lease(store_url, session_key):

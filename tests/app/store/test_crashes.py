@@ -31,11 +31,11 @@ def only_value(columns):
 
 
 def is_tidy(backend, session_key):
-    """A compacted map is a head, a snapshot and two chunks. An empty session is off the list."""
+    """A session has two keys, and a compacted map a head, a snapshot and two chunks. An empty one is off the list."""
     keys, blobs = keys_in(backend, session_key), keys_in(backend, session_key, layout.BLOBS)
     if not blobs:
         return not keys and backend.get(layout.DIRECTORY, [session_key]) == [None]
-    return len(keys) == 1 + 4 * len(blobs) and not any(
+    return len(keys) == 2 + 4 * len(blobs) and not any(
         head_of(backend, session_key, key).needs_compaction for key in blobs
     )
 

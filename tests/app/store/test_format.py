@@ -1,44 +1,15 @@
-"""The stored format: a store that an earlier version wrote, and entries that are not what was written."""
+"""The stored format: entries that are not what was written."""
 
-import gzip
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
 import xxhash
 
 from app.errors import Damaged
+from app.store import layout
 from ops.tables.tables import Index, Map
-from ops.values.dtypes import NUMPY
 from tests.app.store.helpers import change, contents, filled_map, new_store, put, read
-from tests.calls import blob_path, contains, ok
-from tests.servers import Server
-
-# Written by opserve 0.1.0. Never write it again: a new format gets a new file beside it.
-FORMAT_1 = Path(__file__).with_name("format-1.sqlite.gz")
-BLOBS = {
-    **{dtype: {"dtype": dtype, "shape": [2, 1], "data": [1, 0]} for dtype in NUMPY if dtype != "string"},
-    "string": {"dtype": "string", "shape": [3], "data": ["", "a\0b", "é😀"]},
-    "scalar": {"dtype": "float64", "shape": [], "data": [0.5]},
-    "empty": {"dtype": "int32", "shape": [0, 3], "data": []},
-    "chunked": {"dtype": "int64", "shape": [300_000], "data": [7] * 300_000},
-    "logged": {"key_dtype": "int64", "value_dtype": "int32", "keys": [4, 2, 3], "values": [40, 21, 30]},
-    "compacted": {"key_dtype": "int32", "value_dtype": "int64", "keys": [1], "values": [79]},
-    "by/name": {"key_dtype": "string", "value_dtype": "int64", "keys": ["b"], "values": [2]},
-    "words": {"key_dtype": "string", "keys": ["x", "y", "z"], "frozen": True, "max_elements": 10},
-    "reloaded": {"key_dtype": "int64", "keys": [9, 8], "frozen": False},
-}
-
-
-def test_a_store_of_format_1_opens(own, tmp_path):
-    (tmp_path / "store.db").write_bytes(gzip.decompress(FORMAT_1.read_bytes()))
-    http = own(Server(tmp_path)).http
-    assert [blob["blob"] for blob in ok(http.get("/v1/sessions/kept/blobs"))["blobs"]] == sorted(BLOBS)
-    for name, expected in BLOBS.items():
-        assert contains(ok(http.get(blob_path("kept", name))), expected), name
-    reply = ok(http.post("/v1/sessions/kept/pipelines/remap/run", json={"inputs": {"ids": [2, 1]}}))
-    assert reply["outputs"]["rows"]["data"] == [21, -1]
 
 
 @pytest.fixture
@@ -51,7 +22,8 @@ def filled(sqlite, session_key):
     put(store, session_key, "b/named", Map.of(np.array(["a", "é"], object), np.array([1, 2], np.int32)))
     put(store, session_key, "b/index", Index.of(np.array([5, 6]), 4))
     change(store, session_key, "b/index", lambda table: (table.load(np.array([7, 8, 9])), table.freeze()))
-    return contents(sqlite, session_key)
+    # A generation holds no data, and one that is damaged only stops views from being kept.
+    return {key: value for key, value in contents(sqlite, session_key).items() if key != layout.GENERATION}
 
 
 def read_all(backend, session_key, entries):

@@ -208,10 +208,10 @@ def test_a_write_that_fails_half_way_says_so(redis, session_key):
 
 
 def test_a_newer_format_is_refused_untouched(redis):
-    redis.client.set("opserve:format", 2)
-    with pytest.raises(StartupError, match="format 2"):
+    redis.client.set("opserve:format", 3)
+    with pytest.raises(StartupError, match="format 3"):
         connect(redis.url, 5)
-    assert (redis.client.dbsize(), redis.client.get("opserve:format")) == (1, b"2")
+    assert (redis.client.dbsize(), redis.client.get("opserve:format")) == (1, b"3")
 
 
 def test_a_password_is_used_and_never_shown(redis):

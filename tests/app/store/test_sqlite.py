@@ -121,7 +121,7 @@ def test_a_full_disk_refuses_growth_but_reads_and_deletes(own, tmp_path, session
 
 
 @pytest.mark.parametrize(
-    ("script", "complaint"), [("PRAGMA user_version = 2", "format 2"), ("PRAGMA application_id = 1", "other program")]
+    ("script", "complaint"), [("PRAGMA user_version = 3", "format 3"), ("PRAGMA application_id = 1", "other program")]
 )
 def test_a_newer_or_foreign_file_is_refused_untouched(tmp_path, script, complaint):
     path = tmp_path / "s.db"

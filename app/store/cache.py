@@ -1,6 +1,7 @@
 """Live values, by blob id, within a budget of bytes. The store is the truth; these may lag it."""
 
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
@@ -18,12 +19,19 @@ from ops.values.strings import array_bytes
 _ENTRY_BYTES = 2048
 # How many times its stored bytes a plan takes as Python objects, about.
 _DERIVED_GROWTH = 32
+# Kept views hold no value that the cache does not, but each name in one takes a few hundred bytes.
+_MOST_KEPT_NAMES = 16_384
+
+# A session key, and the keys that are read in it.
+ViewKey = tuple[str, tuple[str, ...]]
 
 
 class Entry:
     def __init__(self, session_key: str, blob_id: str) -> None:
         self.session_key, self.id = session_key, blob_id
         self.lock = SharedLock()
+        # The kept views that have this entry, for as long as the cache or a reader holds them.
+        self.views: set[weakref.ref[KeptView]] = set()
         self.value: Any = None
         self.version: str | None = None
         self.number = -1
@@ -56,11 +64,39 @@ def memory_bytes(value: Blob) -> int:
     return _ENTRY_BYTES + (array_bytes(value) if isinstance(value, np.ndarray) else value.memory_bytes)
 
 
+class KeptView:
+    """The heads and entries of one generation of a session. Its one lock stands for those of all its entries."""
+
+    def __init__(self, key: ViewKey, generation: bytes, heads: dict[str, Head], entries: dict[str, Entry]) -> None:
+        self.key, self.generation, self.heads, self.entries = key, generation, heads, entries
+        self._lock = SharedLock()
+        self._retired = False
+
+    def acquire(self) -> bool:
+        if not self._lock.acquire_shared(wait=False):
+            return False
+        if self._retired:
+            self.release()
+            return False
+        return True
+
+    def release(self) -> None:
+        self._lock.release_shared()
+
+    def retire(self) -> None:
+        """Wait for its readers, and admit no more."""
+        self._lock.acquire_exclusive()
+        self._retired = True
+        self._lock.release_exclusive()
+
+
 class Cache:
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self.bytes = self.hits = self.misses = 0
         self._entries: OrderedDict[str, Entry] = OrderedDict()
+        self._views: OrderedDict[ViewKey, KeptView] = OrderedDict()
+        self._kept_names = 0
         self._lock = threading.Lock()
 
     def entry(self, session_key: str, blob_id: str) -> Entry:
@@ -91,13 +127,57 @@ class Cache:
                 entry.bytes = size
                 self._entries.move_to_end(entry.id)
             while self.bytes > self.budget and len(self._entries) > 1:
-                self.bytes -= self._entries.popitem(last=False)[1].bytes
+                self._discount(self._entries.popitem(last=False)[1])
 
     def drop(self, blob_ids: Iterable[str]) -> None:
         for blob_id in blob_ids:
             with self._lock:
                 if entry := self._entries.pop(blob_id, None):
-                    self.bytes -= entry.bytes
+                    self._discount(entry)
+
+    def _discount(self, entry: Entry) -> None:
+        self.bytes -= entry.bytes
+        for view in _views_of(entry):
+            self._drop_view(view)
+
+    def kept_view(self, key: ViewKey) -> KeptView | None:
+        """Counts as use of its entries."""
+        with self._lock:
+            view = self._views.get(key)
+            if view:
+                self._views.move_to_end(key)
+                for entry in view.entries.values():
+                    self._entries.move_to_end(entry.id)
+            return view
+
+    def keep_view(self, view: KeptView) -> None:
+        """The caller holds the lock of every entry, so that no writer can miss the view."""
+        with self._lock:
+            for entry in view.entries.values():
+                if self._entries.get(entry.id) is not entry:
+                    return
+                entry.views.add(weakref.ref(view, entry.views.discard))
+            if replaced := self._views.get(view.key):
+                self._drop_view(replaced)
+            self._views[view.key] = view
+            self._kept_names += len(view.key[1])
+            while self._kept_names > _MOST_KEPT_NAMES:
+                self._drop_view(next(iter(self._views.values())))
+
+    def drop_view(self, view: KeptView) -> None:
+        with self._lock:
+            self._drop_view(view)
+
+    def _drop_view(self, view: KeptView) -> None:
+        if self._views.get(view.key) is view:
+            del self._views[view.key]
+            self._kept_names -= len(view.key[1])
+
+    def retire_views(self, entry: Entry) -> None:
+        """The caller holds the entry's exclusive lock. Afterwards nobody else is reading its value."""
+        for view in _views_of(entry):
+            self.drop_view(view)
+            view.retire()
 
     def ids_by_session(self) -> dict[str, set[str]]:
         held: dict[str, set[str]] = {}
@@ -105,3 +185,8 @@ class Cache:
             for entry in self._entries.values():
                 held.setdefault(entry.session_key, set()).add(entry.id)
         return held
+
+
+def _views_of(entry: Entry) -> list[KeptView]:
+    # A copy, since a view leaves the set in whichever thread lets go of it last.
+    return [view for reference in entry.views.copy() if (view := reference())]

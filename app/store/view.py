@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 from app.errors import Damaged, NotFound
 from app.store import layout, sessions
 from app.store.backends.backend import Backend, best_effort
-from app.store.cache import Cache, Entry
-from app.store.layout import QUEUE, SESSION, Head, Session
+from app.store.cache import Cache, Entry, KeptView
+from app.store.layout import GENERATION, QUEUE, SESSION, Head, Session
 from app.store.records import Conflict
 from ops.errors import quote
+
+# Fewer heads cost little more to read than a generation, which is a second read whenever it has changed.
+_FEWEST_KEPT_NAMES = 4
 
 
 class Access(NamedTuple):
@@ -33,8 +36,9 @@ def no_such_session(session_key: str) -> NotFound:
 class View:
     def __init__(self, backend: Backend, cache: Cache, session_key: str, access: Access) -> None:
         self.backend, self.cache, self.session_key, self.access = backend, cache, session_key, access
-        self._keys = list(dict.fromkeys((*access.read, *access.touch)))
+        self._keeps = len(access.read) >= _FEWEST_KEPT_NAMES and not (access.writes or access.change or access.touch)
         self.session: Session | None = None
+        self.heads: dict[str, Head] = {}
         self._entries: dict[str, Entry] = {}
         self._releases: list[Callable[[], None]] = []
         # The version of each key that the caller has looked at, and so may have relied on.
@@ -42,7 +46,12 @@ class View:
         self._saw_session = False
 
     def _read_heads(self) -> None:
-        keys = [SESSION, *self._keys, QUEUE] if self.access.writes else [SESSION, *self._keys]
+        named = dict.fromkeys((*self.access.read, *self.access.touch))
+        keys = [SESSION, *named]
+        if self.access.writes:
+            keys.append(QUEUE)
+        elif self._keeps:
+            keys.append(GENERATION)
         stored = self._stored = dict(zip(keys, self.backend.get(self.session_key, keys), strict=True))
         before, self.session = self.session, sessions.live_session(stored[SESSION])
         if before and not self.session and (raw := stored[SESSION]) and self.access.renews:
@@ -50,30 +59,55 @@ class View:
             now = layout.decode_session(raw)
             self.session = now if now.id == before.id else None
         self.heads = {
-            key: layout.decode_again(raw, Head)
-            for key in self._keys
-            if self.session and (raw := stored[key]) is not None
+            key: layout.decode_again(raw, Head) for key in named if self.session and (raw := stored[key]) is not None
         }
 
     def open(self) -> None:
+        if self._reuse():
+            return
         self._read_heads()
-        if self._needs_renewal():
+        if self._needs_renewal(self.session):
             with best_effort:
                 self._stored[SESSION] = sessions.renew(self.backend, self.session_key, self._stored[SESSION])
         if self.access.change or not self._share(wait=True):
             self.close()
             self._lock_and_catch_up()
+        self._keep()
 
     def open_at_once(self) -> bool:
         """False, with nothing held, if a lock, a load or a write would have to be waited for."""
+        if self._reuse():
+            return True
         self._read_heads()
-        if not self._needs_renewal() and self._share(wait=False):
+        if not self._needs_renewal(self.session) and self._share(wait=False):
+            self._keep()
             return True
         self.close()
         return False
 
-    def _needs_renewal(self) -> bool:
-        return self.session is not None and self.session.needs_renewal and self.access.renews
+    def _needs_renewal(self, session: Session | None) -> bool:
+        return session is not None and session.needs_renewal and self.access.renews
+
+    def _reuse(self) -> bool:
+        """Take the heads and values of an earlier view of the same keys, if the session has not changed since."""
+        kept = self.cache.kept_view((self.session_key, tuple(self.access.read))) if self._keeps else None
+        if kept is None:
+            return False
+        stored, generation = self.backend.get(self.session_key, (SESSION, GENERATION))
+        session = sessions.live_session(stored)
+        if not session or generation != kept.generation or self._needs_renewal(session) or not kept.acquire():
+            self.cache.drop_view(kept)
+            return False
+        self._releases.append(kept.release)
+        self.session, self.heads, self._entries = session, kept.heads, kept.entries
+        self.cache.hits += len(kept.entries)
+        return True
+
+    def _keep(self) -> None:
+        generation = self._stored.get(GENERATION)
+        if generation and self.session and sessions.tracks_changes(self.session, generation):
+            key = (self.session_key, tuple(self.access.read))
+            self.cache.keep_view(KeptView(key, generation, self.heads, self._entries))
 
     def _wanted(self) -> list[tuple[str, str]]:
         """In order of id, so that no two transactions wait for each other."""
@@ -96,6 +130,7 @@ class View:
             entry = self._entries[key] = self.cache.entry(self.session_key, blob_id)
             entry.lock.acquire_exclusive()
             self._releases.append(entry.lock.release_exclusive)
+            self.cache.retire_views(entry)
         # Now no thread here can move these values past the heads. One that is current needs no new read.
         if any(entry.version != self.heads[key].version for key, entry in self._entries.items()):
             self._read_heads()
@@ -132,7 +167,8 @@ class View:
     def close(self) -> None:
         while self._releases:
             self._releases.pop()()
-        self._entries.clear()
+        # A kept view may share the old dict.
+        self._entries = {}
 
     def find_session(self) -> Session | None:
         self._saw_session = True

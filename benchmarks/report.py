@@ -9,6 +9,7 @@ from benchmarks.results import Results, Row, tables
 
 SUITES = {
     "http": "Over HTTP",
+    "columns": "Columns of strings",
     "kernels": "Kernels",
     "client": "The Python client",
     "store": "The store",

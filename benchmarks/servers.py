@@ -11,12 +11,13 @@ from pathlib import Path
 from time import perf_counter, sleep
 from typing import Any, Self
 
+import orjson
 import psutil
 import redis
 
 from benchmarks.bench import SERVER_CORE, Bench, pinned
 from benchmarks.sockets import HOST, Connection, Refused, Request, send
-from benchmarks.wire import MSGPACK_HEADERS, SESSION, document_of, to_json, to_msgpack
+from benchmarks.wire import MSGPACK_HEADERS, SESSION, document_of, to_msgpack
 
 ROOT = Path(__file__).parent.parent
 UVICORN = ["-m", "uvicorn", "--host", HOST, "--loop", "uvloop", "--http", "httptools", "--no-access-log"]
@@ -102,7 +103,7 @@ class Opserve(Server):
 
     def put_pipeline(self, name: str, pipeline: Mapping[str, Any]) -> str:
         """Give its name as a model."""
-        send(self.port, Request(f"/v1/sessions/{SESSION}/pipelines/{name}", to_json(pipeline), method="PUT"))
+        send(self.port, Request(f"/v1/sessions/{SESSION}/pipelines/{name}", orjson.dumps(pipeline), method="PUT"))
         return f"{SESSION}.{name}"
 
 

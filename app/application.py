@@ -23,7 +23,7 @@ from ops.loading import Plugin, load_registry
 
 
 class Application(FastAPI):
-    def __init__(self, settings: Settings, api_keys: str, registry: Registry) -> None:
+    def __init__(self, settings: Settings, api_keys: str, registry: Registry, **options: Any) -> None:
         routes = [
             *operators.routes,
             *operators.routes_for(registry),
@@ -39,6 +39,7 @@ class Application(FastAPI):
             redoc_url=None,
             redirect_slashes=False,
             lifespan=_lifespan,
+            **options,
         )
         self.state.opserve = Host(partial(Service, settings, registry), Authenticator(parse_keys(api_keys), settings))
         self.router.routes[:0] = [RouteIndex(self.router), *routes]

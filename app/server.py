@@ -16,7 +16,7 @@ from fastapi import FastAPI
 from prometheus_client import disable_created_metrics
 from uvicorn.supervisors import Multiprocess
 
-from app.application import create_app
+from app.application import Application
 from app.errors import StartupError
 from app.http.auth import parse_keys
 from app.serving.logs import log_as_json
@@ -80,7 +80,10 @@ class _Supervisor(Multiprocess):
 
 def _worker_app(settings: Settings) -> FastAPI:
     """The application, in a process that is ours to set up."""
-    application = create_app(**settings.model_dump())
+    # Unless OpenTelemetry is turned off, FastAPI looks for it anew at every request.
+    telemetry = dict.fromkeys(("tracing", "metrics", "logs"), any("OTEL_" in name for name in os.environ))
+    registry = load_registry(split_names(settings.plugins))
+    application = Application(settings, os.environ.get(KEYS_VARIABLE, ""), registry, telemetry=telemetry)
     warm_kernels()
     log_as_json(settings.log_level)
     disable_created_metrics()  # type: ignore[no-untyped-call]

@@ -1,12 +1,13 @@
 """A call from start to end: its stored blobs, its steps and what it saves, as one transaction."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from app.errors import Damaged, Forbidden, VersionMismatch
@@ -30,6 +31,12 @@ from schemas.forms.values import write_spec, write_value
 from schemas.reading import Limits
 
 Result = TypeVar("Result")
+# Named, since an inner function's annotations are worked out at each call.
+_Answer = Job[dict[str, Any]]
+_Found = tuple[Blobs, dict[str, str]]
+
+# Outputs this small are not worth weighing one by one.
+_FEW_ELEMENTS, _MOST_ELEMENT_BYTES = 512, 25
 
 
 class Client(Protocol):
@@ -60,6 +67,10 @@ class StoredPlan:
     key: str
     version: str
     plan: Plan
+
+    @cached_property
+    def reading(self) -> tuple[str, ...]:
+        return _keys_read(self.plan.blobs.values(), self)
 
 
 class _Replaced(Exception):
@@ -111,10 +122,15 @@ def read_store(store: Store, session_key: str, access: Access, work: Callable[[V
 
 def export(values: Mapping[str, Value], client: Client, worked: int = 0) -> Job[dict[str, Any]]:
     """Each value's document. What its encoding will take is claimed now, while the request can still be refused."""
+    few = 0
     for value in values.values():
-        reads, allocates = reply_cost(value, binary=client.codec.binary)
-        client.claim.reserve(allocates)
-        worked += reads
+        if type(value) is np.ndarray and value.size < _FEW_ELEMENTS:
+            few += value.size
+        else:
+            reads, allocates = reply_cost(value, binary=client.codec.binary)
+            client.claim.reserve(allocates)
+            worked += reads
+    client.claim.reserve(few * _MOST_ELEMENT_BYTES)
     if worked > EVENT_LOOP_BYTES:
         yield Lane.COMPUTE
     return {name: write_value(value) for name, value in values.items()}
@@ -172,7 +188,7 @@ class Runner:
     def _transact(
         self, plan: Plan, call: Call, client: Client, session_key: str, stored: StoredPlan | None
     ) -> Job[dict[str, Any]]:
-        def apply(view: View) -> Job[dict[str, Any]]:
+        def apply(view: View) -> _Answer:
             if stored:
                 if view.head(stored.key).version != stored.version:
                     raise _Replaced
@@ -181,7 +197,7 @@ class Runner:
             client.claim.start_attempt()
             return self._compute(plan, call, client, view)
 
-        def attempt(access: Access) -> Job[dict[str, Any]]:
+        def attempt(access: Access) -> _Answer:
             if not access.writes:
                 return (yield from read_store(self._store, session_key, access, apply))
             client.identity.require_writer()
@@ -198,7 +214,7 @@ class Runner:
         for name in call.save:
             if name not in plan.outputs:
                 raise unknown_name("output", name, plan.outputs, member("save", name))
-        blobs = Blobs(plan, partial(_resolve, view)) if view else None
+        blobs, versions = _blobs_of(plan, call, view) if view else (None, None)
         run = Run(plan, call.inputs, self._limits.results, client.claim, blobs, call.frame)
         if not run.advance(EVENT_LOOP_BYTES):
             yield Lane.COMPUTE
@@ -219,8 +235,21 @@ class Runner:
             client.committed = view.may_have_committed
             saved = {output: describe_blob(name, view.heads[BLOBS + name]) for output, name in call.save.items()}
             outputs = {name: saved.get(name) or outputs[name] for name in values}
-        versions = {key[2:]: head.version for key, head in view.heads.items() if key.startswith(BLOBS)}
+            versions = _versions(view)
         return {"outputs": outputs, "versions": versions} if versions else {"outputs": outputs}
+
+
+def _blobs_of(plan: Plan, call: Call, view: View) -> _Found:
+    """With their versions. A plan's own blobs are found once for as long as the session stays the same."""
+
+    def find() -> _Found:
+        return Blobs(plan, partial(_resolve, view)), _versions(view)
+
+    return view.remembered(plan, find) if plan.references(call.inputs) is plan.blobs else find()
+
+
+def _versions(view: View) -> dict[str, str]:
+    return {key[2:]: head.version for key, head in view.heads.items() if key.startswith(BLOBS)}
 
 
 def _resolve(view: View, reference: BlobRef) -> Value:
@@ -232,12 +261,17 @@ def _selected(plan: Plan, call: Call) -> Plan:
     return plan if call.outputs is None else plan.selecting([*call.outputs, *call.save])
 
 
+def _keys_read(references: Iterable[BlobRef], stored: StoredPlan | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([BLOBS + reference.name for reference in references] + ([stored.key] if stored else [])))
+
+
 def _access(plan: Plan, call: Call, stored: StoredPlan | None, *, expect_changes: bool) -> Access:
     """With `expect_changes`, lock even what the steps seldom change."""
-    keys = {key: BLOBS + reference.name for key, reference in plan.references(call.inputs).items()}
-    read = tuple(dict.fromkeys((*keys.values(), *([stored.key] if stored else ()))))
-    if not plan.in_place and not call.save:
+    references = plan.references(call.inputs)
+    read = stored.reading if stored and references is stored.plan.blobs else _keys_read(references.values(), stored)
+    if not (call.save or (plan.in_place and (expect_changes or any(each.always for each in plan.in_place)))):
         return Access(read)
+    keys = {key: BLOBS + reference.name for key, reference in references.items()}
     change = {keys[each.key] for each in plan.in_place if (each.always or expect_changes) and each.key in keys}
     touch: set[str] = set()
     for output, name in call.save.items():

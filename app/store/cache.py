@@ -77,6 +77,7 @@ class KeptView:
         self.key, self.generation, self.heads, self.entries = key, generation, heads, entries
         self._lock = SharedLock()
         self._retired = False
+        self.worked_out: tuple[object, Any] | None = None
 
     def acquire(self) -> bool:
         if not self._lock.acquire_shared(wait=False):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from app.errors import Damaged, NotFound
 from app.store import layout, sessions
@@ -11,6 +11,8 @@ from app.store.cache import Cache, Entry, KeptView
 from app.store.layout import GENERATION, QUEUE, SESSION, Head, Session
 from app.store.records import Conflict
 from ops.errors import quote
+
+Result = TypeVar("Result")
 
 # Fewer heads cost little more to read than a generation, which is a second read whenever it has changed.
 _FEWEST_KEPT_NAMES = 4
@@ -44,6 +46,7 @@ class View:
         # The version of each key that the caller has looked at, and so may have relied on.
         self._seen: dict[str, str | None] = {}
         self._saw_session = False
+        self._kept: KeptView | None = None
 
     def _read_heads(self) -> None:
         named = dict.fromkeys((*self.access.read, *self.access.touch))
@@ -99,7 +102,7 @@ class View:
             self.cache.drop_view(kept)
             return False
         self._releases.append(kept.release)
-        self.session, self.heads, self._entries = session, kept.heads, kept.entries
+        self.session, self.heads, self._entries, self._kept = session, kept.heads, kept.entries, kept
         self.cache.hits += len(kept.entries)
         return True
 
@@ -168,7 +171,7 @@ class View:
         while self._releases:
             self._releases.pop()()
         # A kept view may share the old dict.
-        self._entries = {}
+        self._entries, self._kept = {}, None
 
     def find_session(self) -> Session | None:
         self._saw_session = True
@@ -202,3 +205,12 @@ class View:
             entry.derived = work_out(entry.value)
             self.cache.weigh(entry)
         return entry.derived
+
+    def remembered(self, owner: object, work_out: Callable[[], Result]) -> Result:
+        """Something worked out from all the heads and values. A kept view holds it for the last owner that asked."""
+        if self._kept is None:
+            return work_out()
+        last = self._kept.worked_out
+        if last is None or last[0] is not owner:
+            last = self._kept.worked_out = (owner, work_out())
+        return cast(Result, last[1])

@@ -1,6 +1,6 @@
 """The kernel goals that need no Caffe2: uneven inputs, string keys, and the engine's own time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from statistics import median
 from typing import Any
@@ -105,12 +105,22 @@ def _kernels_alone(plan: Plan, values: dict[Any, Any]) -> Callable[[], float]:
     return lambda: timed(lambda: [call() for call in calls])[0]
 
 
-def _engine(bench: Bench, name: str) -> None:
+def _features() -> tuple[Mapping[str, Any], Work, dict[str, Map]]:
     keys, values = workloads.pairs(100).values()
     work = workloads.features(0, 2, 2, dict(zip(keys.tolist(), values.tolist(), strict=True)))
-    plan = plan_of(workloads.FEATURES)
-    blobs = {"vocab": Map.of(keys, values)}
-    inputs: dict[Any, Any] = dict.fromkeys(plan.blobs, blobs["vocab"]) | work.inputs
+    return workloads.FEATURES, work, {"vocab": Map.of(keys, values)}
+
+
+def _chain() -> tuple[Mapping[str, Any], Work, dict[str, Map]]:
+    steps = [workloads.step("Not", {"x": f"x{number}"}, {"out": f"x{number + 1}"}) for number in range(40)]
+    flags = np.array([True, False])
+    return {"inputs": ["x0"], "steps": steps, "outputs": ["x40"]}, Work({"x0": flags}, [flags]), {}
+
+
+def _engine(case: Callable[[], tuple[Mapping[str, Any], Work, dict[str, Map]]], bench: Bench, name: str) -> None:
+    pipeline, work, blobs = case()
+    plan = plan_of(pipeline)
+    inputs: dict[Any, Any] = {key: blobs[blob.name] for key, blob in plan.blobs.items()} | work.inputs
 
     def whole() -> float:
         seconds, outputs = run_plan(plan, work.inputs, blobs=blobs)
@@ -128,6 +138,11 @@ def _engine(bench: Bench, name: str) -> None:
 
 def run(bench: Bench) -> None:
     _uneven(bench)
-    for name, case in (("MapLookup, string keys", _strings), ("Engine time, six steps on two rows", _engine)):
+    cases: dict[str, Callable[[Bench, str], None]] = {
+        "MapLookup, string keys": _strings,
+        "Engine time, 40 elementwise steps": partial(_engine, _chain),
+        "Engine time, six steps on lists of two rows": partial(_engine, _features),
+    }
+    for name, case in cases.items():
         if bench.wants(name):
             case(bench, name)

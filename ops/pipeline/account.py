@@ -53,8 +53,9 @@ class Account:
         if size > 0:
             self.worked += size
             self.made += size
-            self._require_room(self.made)
-            self.meter.reserve(max(size - claimed, 0))
+            if self.worked > self.quiet:
+                self._require_room(self.made)
+                self.meter.reserve(max(size - claimed, 0))
 
     def lengths_of(self, counts: Array, field: str) -> Lengths:
         """Checked once, however many steps take them."""

@@ -16,7 +16,7 @@ from ops.pipeline.ordering import requiring_one_order
 from ops.pipeline.plugins import as_built_in
 from ops.values.casting import convert
 from ops.values.columns import Lengths, Masked, Rows
-from ops.values.dtypes import IDS, NAME_OF
+from ops.values.dtypes import IDS
 from ops.values.foreign import release
 from ops.values.operands import Table, spec_of
 from ops.values.spec import Shape, ShapeLimits, Spec
@@ -61,10 +61,16 @@ class Call:
         unread |= {lengths for name, lengths in settled.split.items() if name in unread}
         self._read = [(at, bound) for at, bound in enumerate(binding.inputs) if bound.name not in unread]
         self._texts = [at for at, (name, _, _) in self._read if specs[name].dtype == "string"]
-        self._checked = [
-            (at, bound) for at, bound in enumerate(binding.inputs) if bound.declared.counts or bound.declared.picks
+        self._position = position = {bound.name: at for at, bound in enumerate(binding.inputs)}
+        counting = [bound for bound in binding.inputs if bound.declared.counts or bound.declared.picks]
+        self._widened = [(position[name], field) for name, _, field in counting if specs[name].dtype not in IDS]
+        self._cutting = [
+            (position[name], name, field, [(position[cut], cut) for cut in binding.cuts[name]])
+            for name, declared, field in counting
+            if declared.cuts is not None
         ]
-        self._position = {bound.name: at for at, bound in enumerate(binding.inputs)}
+        self._picking = [(position[name], position[each.picks], field) for name, each, field in counting if each.picks]
+        self._checks = bool(self._widened or self._cutting or self._picking)
         self._makes_text = any(spec and spec.dtype == "string" for spec in outputs)
         self._extent = operator.extent
 
@@ -75,7 +81,7 @@ class Call:
         work, made, claimed, open_ended = self._costs.get(shapes) or self._measure(operands, shapes)
         for at in self._texts:
             work += text_bytes(operands[at])
-        if self._checked or open_ended:
+        if self._checks or (open_ended and self._extent):
             if account.worked + work > account.quiet and not account.admit(work, made, 0):
                 return False
             operands = self._made_safe(operands, account)
@@ -93,7 +99,10 @@ class Call:
             for target, result in zip(self._targets, results, strict=True):
                 values[target] = result
         if self._makes_text or (open_ended and not self._extent):
-            account.add_unforeseen(sum(_size_of(values[target]) for target in self._targets) - made, claimed - made)
+            size = 0
+            for target in self._targets:
+                size += _size_of(values[target])
+            account.add_unforeseen(size - made, claimed - made)
         return True
 
     def _measure(self, operands: Sequence[Any], shapes: tuple[Shape, ...]) -> Cost:
@@ -127,20 +136,23 @@ class Call:
 
     def _made_safe(self, operands: Sequence[Any], account: Account) -> Sequence[Any]:
         """Kernels check no bounds."""
-        safe, position = list(operands), self._position
-        for at, (name, declared, field) in self._checked:
+        safe = list(operands)
+        for at, field in self._widened:
             operand = safe[at]
-            if type(operand) is np.ndarray and NAME_OF[operand.dtype] not in IDS:
-                account.meter.reserve(8 * operand.size)
-                safe[at] = operand = convert(operand, "int64", field)
-            elif type(operand) is Rows and NAME_OF[operand.values.dtype] not in IDS:
+            account.meter.reserve(8 * (operand.values if type(operand) is Rows else operand).size)
+            if type(operand) is Rows:
                 safe[at] = Rows(operand.lengths, convert(operand.values, "int64", field))
-            if declared.cuts is not None:
-                safe[at] = lengths = operand if type(operand) is Lengths else account.lengths_of(operand, field)
-                for cut in self._binding.cuts[name]:
-                    lengths.require_total(len(safe[position[cut]]), name, cut, field)
-            elif declared.picks:
-                check_positions(operand, len(safe[position[declared.picks]]), field)
+            else:
+                safe[at] = convert(operand, "int64", field)
+        for at, name, field, cuts in self._cutting:
+            lengths = safe[at]
+            if type(lengths) is not Lengths:
+                lengths = safe[at] = account.lengths_of(lengths, field)
+            for cut, cut_name in cuts:
+                if lengths.total != safe[cut].shape[0]:
+                    lengths.require_total(len(safe[cut]), name, cut_name, field)
+        for at, picked, field in self._picking:
+            check_positions(safe[at], len(safe[picked]), field)
         return safe
 
 
@@ -169,4 +181,6 @@ def text_bytes(value: Any) -> int:
 
 
 def _size_of(result: Any) -> int:
+    if type(result) is np.ndarray:
+        return result.nbytes
     return 0 if result is None else result.content_bytes if isinstance(result, Table) else int(result.nbytes)

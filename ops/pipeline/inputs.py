@@ -66,9 +66,11 @@ def size_class(rows: int) -> int:
 
 def type_key(value: Any) -> Hashable:
     """Values with equal keys can go through one compiled plan, unless the content of untyped data matters to it."""
+    if type(value) is np.ndarray:
+        return value.dtype, value.ndim, size_class(len(value)) if value.ndim else 0
     if type(value) is Rows:
         return "rows", type_key(value.values)
-    if type(value) is not np.ndarray and isinstance(value, Table):
+    if isinstance(value, Table):
         spec = value.spec
         return spec.kind, spec.dtype, spec.value_dtype, value.frozen
     shape = value.shape

@@ -32,9 +32,9 @@ _FORM_MARKS = frozenset({"data", "blob", "rows", "keys", "values"})
 
 def read_operand(written: Any, field: str, limits: ShapeLimits) -> Operand | BlobRef:
     if type(written) is not dict:
-        if isinstance(written, np.ndarray | np.generic | PlainRows):
+        if isinstance(written, (np.ndarray, np.generic, PlainRows)):
             return cast(Operand, adopt(written, field))
-        if isinstance(written, Table | Rows | Strings | Masked):
+        if type(written) is not list and isinstance(written, (Rows, Strings, Masked, Table)):
             return written
         return read_tensor(written, None, None, field, limits)
     if "data" not in written:
@@ -159,7 +159,7 @@ def read_operand_or_spec(written: Any, field: str, limits: ShapeLimits) -> Opera
 
 def write_value(value: Value) -> dict[str, Any]:
     """The result does not change when a table does, so it may be encoded after locks are released."""
-    if isinstance(value, np.ndarray | Strings | Masked):
+    if isinstance(value, (np.ndarray, Strings, Masked)):
         return {"dtype": NAME_OF[value.dtype], "shape": value.shape, "data": value.ravel()}
     if isinstance(value, Rows):
         items = value.values

@@ -18,7 +18,7 @@ from schemas.reading import Body
 
 # An element's text, with its comma and any quotes, at most.
 _TEXT_BYTES = {"b": 6, "u": 23, "i": 23, "f": 25}
-_BATCH = 16384
+_FEW, _BATCH = 16, 16384
 # orjson escapes every NUL that it writes, so a bare one can mark where an array goes.
 _GAP = orjson.Fragment(b"\0")
 # For each byte, the length of its spelling in a string, then that spelling.
@@ -45,7 +45,9 @@ def write_json(document: Any, *, int64_as_string: bool = False) -> list[Body]:
     """Give the text in pieces. Large arrays are written in batches, to share the GIL."""
     large: list[Column] = []
 
-    def write_array(column: Column) -> orjson.Fragment:
+    def write_array(column: Column) -> object:
+        if len(column) <= _FEW and not int64_as_string and column.dtype.kind in "ib":
+            return column.tolist()
         if len(column) <= _BATCH:
             return orjson.Fragment(_array_text(column, int64_as_string))
         large.append(column)

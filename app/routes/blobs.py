@@ -29,6 +29,7 @@ from app.store.view import Access
 from ops.errors import Invalid, member, quote, unknown_name
 from ops.values.columns import Rows
 from ops.values.operands import BlobRef, require_complete, standalone
+from schemas.codecs.arrow.reading import ArrowBody
 from schemas.codecs.table import BLOB_FORMATS
 from schemas.documents import replies, requests
 from schemas.documents.elements import ShownAs
@@ -78,7 +79,8 @@ def put_blob(
     """
     yield Lane.WRITE
     name, service = _chosen(name, queried), exchange.service
-    operand = read_operand(body, "", service.limits.values._replace(max_bytes=service.store.max_blob_bytes))
+    limits = service.limits.values._replace(max_bytes=service.store.max_blob_bytes)
+    operand = body.as_table(exchange.claim.reserve) if type(body) is ArrowBody else read_operand(body, "", limits)
     key, value = BLOBS + name, operand if isinstance(operand, BlobRef) else standalone(operand)
     require_complete(value, "rows" if isinstance(value, Rows) else "data", "A blob")
     source = [BLOBS + value.name] if isinstance(value, BlobRef) else []
@@ -111,7 +113,10 @@ def put_blob(
 def get_blob(
     exchange: Caller, session: SessionName, name: NameInPath, conditions: Guarded, queried: NameInQuery = None
 ) -> Job[Reply]:
-    """Read a blob. With `Accept: application/x-protobuf`, it comes as a Caffe2 BlobProto."""
+    """Read a blob. With `Accept: application/x-protobuf`, it comes as a Caffe2 BlobProto.
+
+    A map or an index can also come as an Arrow stream.
+    """
     name = _chosen(name, queried)
 
     def write(document: dict[str, Any], headers: Headers) -> Reply:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-from fastapi import Body
+from fastapi import Body, Query
 
 from app.http.conditions import Guarded
 from app.http.exchange import Headers, Reply
@@ -25,13 +25,15 @@ from app.routes.common import (
     transact,
 )
 from app.routes.parameters import DEFAULT_PAGE, Cursor, PageSize, PipelineName, SessionName, SessionQuery
-from app.serving.capacity import Job, Lane
+from app.serving.capacity import EVENT_LOOP_BYTES, Job, Lane
 from app.store.layout import BLOBS, PIPELINES, Head
 from app.store.transaction import Transaction
 from app.store.view import Access, View
+from ops.errors import Invalid
 from ops.pipeline.inference import infer_declared
 from ops.pipeline.plan import Key, Plan
-from schemas.codecs.table import JSON, RUN_FORMATS
+from schemas.codecs.arrow.reading import ArrowBody
+from schemas.codecs.table import JSON, RUN_FORMATS, RUN_REPLY_FORMATS
 from schemas.documents import replies, requests
 from schemas.documents.elements import ShownAs
 from schemas.documents.replies import PipelineInfo
@@ -56,6 +58,10 @@ _NEWEST = {
 _INPUTS = {"lengths": [3, 1], "ids": [5, 1, 9, 2]}
 _PUT_FIRST = ("putPipeline", "the newest two ids, padded")
 _NOTHING = requests.PipelineCall()
+
+OutputsInQuery = Annotated[
+    str | None, Query(description="`outputs`, with commas between the names, for a body that has no place for it.")
+]
 
 
 def _describe(name: str, head: Head) -> PipelineInfo:
@@ -158,6 +164,7 @@ def delete_pipeline(exchange: Writer, session: SessionName, name: PipelineName, 
     f"{_ONE_PIPELINE}/run",
     "runStoredPipeline",
     reads=RUN_FORMATS,
+    writes=RUN_REPLY_FORMATS,
     reply=replies.CallResult,
     dependencies=GIVES_DATA,
 )
@@ -169,7 +176,17 @@ def run_stored_pipeline(
     body: Annotated[
         requests.PipelineCall, Body(openapi_examples=sample("two users", {"inputs": _INPUTS}, _PUT_FIRST))
     ] = _NOTHING,
+    outputs: OutputsInQuery = None,
 ) -> Job[Reply]:
-    """Run a stored pipeline as one transaction. `If-Match` pins the pipeline's version."""
+    """Run a stored pipeline as one transaction. `If-Match` pins the pipeline's version.
+
+    In an Arrow stream, each column is the input or the output of its name.
+    """
+    if outputs is not None:
+        if "outputs" in body:
+            raise Invalid("Name the outputs in the URL or in the body; got both.", "outputs")
+        body = {**body, "outputs": outputs.split(",") if outputs else []}
+    if type(frame := body.get("records")) is ArrowBody and frame.may_exceed(EVENT_LOOP_BYTES):
+        yield Lane.READ
     call = read_run(exchange, body, exchange.session_key(session), conditions.require if conditions else None)
     return exchange.reply((yield from exchange.service.runner.run_stored(name, call, exchange)))

@@ -154,8 +154,8 @@ class Transaction(View):
             dtype=spec.dtype,
             shape=tuple(extent or 0 for extent in spec.shape),
             value_dtype=spec.value_dtype,
-            max_elements=index.max_elements if index else None,
-            frozen=index.frozen if index else None,
+            max_elements=None if index is None else index.max_elements,
+            frozen=None if index is None else index.frozen,
             content_bytes=size,
             logged_bytes=size,
         )

@@ -94,6 +94,9 @@ class KeyTable(Table):
     @abstractmethod
     def copy(self) -> "KeyTable": ...
 
+    def __len__(self) -> int:
+        return self.size
+
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.size,)

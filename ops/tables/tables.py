@@ -33,6 +33,12 @@ def _in_dtype(keys: Tensor, dtype: str, field: str) -> Tensor:
     return convert(cast(Array, keys), dtype, field)
 
 
+def _from_arrow(table: Any, names: list[str]) -> KeyTable:
+    from ops.tables.arrow import read_columns
+
+    return read_columns(table, names)
+
+
 def look_up(maps: Sequence["Map"], keys: Column, default: int) -> tuple[Array, Array]:
     first = maps[0]
     positions, values = find_in([each.storage for each in maps], first.key_dtype, keys, first.value_dtype, default)
@@ -60,6 +66,16 @@ class Map(KeyTable):
 
     def __repr__(self) -> str:
         return f"<Map of {self.size} {self.key_dtype} keys to {self.value_dtype}>"
+
+    @staticmethod
+    def from_arrow(table: Any) -> "Map":
+        """From a table with the columns `key` and `value`."""
+        return cast(Map, _from_arrow(table, ["key", "value"]))
+
+    def to_arrow(self) -> Any:
+        from ops.tables.arrow import write_map
+
+        return write_map(*self.export())
 
     def copy(self) -> "Map":
         keys, values = self.export()
@@ -135,6 +151,16 @@ class Index(KeyTable):
 
     def __repr__(self) -> str:
         return f"<{'Frozen index' if self.frozen else 'Index'} of {self.size} {self.key_dtype} keys>"
+
+    @staticmethod
+    def from_arrow(table: Any) -> "Index":
+        """From a table with the column `key`. Its metadata may have `frozen` and `max_elements`."""
+        return cast(Index, _from_arrow(table, ["key"]))
+
+    def to_arrow(self) -> Any:
+        from ops.tables.arrow import write_index
+
+        return write_index(self.export()[0], self.max_elements, frozen=self.frozen)
 
     def copy(self) -> "Index":
         return Index.of(self.export()[0], self.max_elements, frozen=self.frozen)

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ops.values.arrow.shapes import require_table
 from ops.values.columns import Masked, Rows
 from ops.values.operands import Table, Value
 from schemas.codecs import caffe2
+from schemas.codecs.arrow.reading import ArrowBody
+from schemas.codecs.arrow.writing import write_blob, write_run
 from schemas.codecs.json.reading import read_json, read_json_run
 from schemas.codecs.json.writing import text_bytes, write_json
 from schemas.codecs.msgpack.codec import read_msgpack, write_msgpack
@@ -54,10 +57,18 @@ BLOB_PROTO = Codec(
     lambda body, limits, reserve: caffe2.read_blob(body, limits.values, reserve),
     lambda document, how: [caffe2.write_blob(how.blob_name, document)],
 )
+ARROW_BLOB = Codec((b"application/vnd.apache.arrow.stream",), ArrowBody, lambda document, _: write_blob(document))
+ARROW_RUN = Codec(
+    ARROW_BLOB.media_types,
+    lambda body, limits, reserve: {"records": ArrowBody(body, limits, reserve)},
+    lambda document, _: write_run(document),
+    check=require_table,
+)
 
 DOCUMENTS = (JSON, MSGPACK)
-RUN_FORMATS = (replace(JSON, read=read_json_run), MSGPACK)
-BLOB_FORMATS = (*DOCUMENTS, BLOB_PROTO)
+RUN_FORMATS = (replace(JSON, read=read_json_run), MSGPACK, ARROW_RUN)
+RUN_REPLY_FORMATS = (*DOCUMENTS, ARROW_RUN)
+BLOB_FORMATS = (*DOCUMENTS, BLOB_PROTO, ARROW_BLOB)
 
 
 @lru_cache(maxsize=256)

@@ -57,10 +57,14 @@ BLOB_PROTO = Codec(
     lambda body, limits, reserve: caffe2.read_blob(body, limits.values, reserve),
     lambda document, how: [caffe2.write_blob(how.blob_name, document)],
 )
-ARROW_BLOB = Codec((b"application/vnd.apache.arrow.stream",), ArrowBody, lambda document, _: write_blob(document))
+ARROW_BLOB = Codec(
+    (b"application/vnd.apache.arrow.stream",),
+    lambda body, limits, _: ArrowBody(body, limits),
+    lambda document, _: write_blob(document),
+)
 ARROW_RUN = Codec(
     ARROW_BLOB.media_types,
-    lambda body, limits, reserve: {"records": ArrowBody(body, limits, reserve)},
+    lambda body, limits, _: {"records": ArrowBody(body, limits)},
     lambda document, _: write_run(document),
     check=require_table,
 )

@@ -59,7 +59,7 @@ def read(column, dtype=None, shape=(None,), as_rows=False):
 
 
 def receive(body, reserve=lambda size: None, names="x"):
-    inputs = ArrowBody(body, LIMITS, reserve).select(dict.fromkeys(names, ANYTHING), {}, reserve)
+    inputs = ArrowBody(body, LIMITS).select(dict.fromkeys(names, ANYTHING), {}, reserve)
     return {name: standalone(value) for name, value in inputs.items()}
 
 
@@ -237,21 +237,29 @@ def test_a_small_stream_cannot_expand_past_the_limit(bomb):
 
 @pytest.mark.parametrize("compression", ["lz4", "zstd"])
 def test_the_decompressed_size_is_bounded_and_reserved_from_the_headers_alone(compression):
-    reserved = []
-    ArrowBody(stream({"x": np.zeros(100_000)}, compression=compression), LIMITS, reserved.append)
-    assert 800_000 < sum(reserved) < 850_000
+    def no_memory(size):
+        raise MemoryError(size)
+
+    # Decompressing this would fail, so any other outcome came first.
+    body = stream({"x": np.zeros(100_000)}, compression=compression)
+    start = body.rindex(struct.pack("<q", 800_000)) + 8
+    body = body[:start] + b"junk" + body[start + 4 :]
+    with pytest.raises(Unreadable):
+        receive(body)
+    with pytest.raises(MemoryError, match=r"^8[0-4]\d{4}$"):
+        receive(body, no_memory)
     with pytest.raises(TooLarge):
-        ArrowBody(stream({"x": np.zeros(200_000)}, 50_000, compression=compression), LIMITS, reserved.append)
+        receive(stream({"x": np.zeros(200_000)}, 50_000, compression=compression), no_memory)
 
 
 def test_headers_cannot_ask_for_unbounded_work():
     coded = pa.DictionaryArray.from_arrays([0] * 200, ["a" * 10_000])
     with pytest.raises(TooLarge, match="dictionaries counted for each batch"):
-        ArrowBody(stream({"x": coded}, 1), LIMITS, int)
+        receive(stream({"x": coded}, 1))
     with pytest.raises(TooLarge, match="too many batches"):
-        ArrowBody(stream({"x": pa.nulls(20_000)}, 1), LIMITS, int)
+        receive(stream({"x": pa.nulls(20_000)}, 1))
     with pytest.raises(TooLarge, match="schema is too large"):
-        ArrowBody(stream({str(n): pa.nulls(0) for n in range(20_000)}), LIMITS, int)
+        receive(stream({str(n): pa.nulls(0) for n in range(20_000)}))
 
 
 def read_by_pyarrow(body):

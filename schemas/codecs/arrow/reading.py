@@ -2,33 +2,39 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from ops.errors import Refusal
 from ops.values.frames import Frame, Wanted
 from ops.values.operands import Table
-from schemas.codecs.arrow.survey import broken, survey
+from schemas.codecs.arrow.survey import Survey, broken, survey
 from schemas.reading import Body, Limits, Reserve
 
 _LONGEST_REASON = 200
+# A body may be nothing but headers, which are read in Python.
+_QUICKLY_SURVEYED_BYTES = 1 << 17
 
 
 class ArrowBody(Frame):
-    """Sized up, but not yet decompressed: that may take far longer than its length suggests."""
+    """Not yet read, since that may take far longer than its length suggests."""
 
-    def __init__(self, body: Body, limits: Limits, reserve: Reserve) -> None:
+    def __init__(self, body: Body, limits: Limits) -> None:
         self._body, self._limits = body, limits.values
-        self._survey = survey(body, limits.values.max_bytes)
-        reserve(self._survey.allocates)
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return survey(self._body, self._limits.max_bytes)
 
     def may_exceed(self, work: int) -> bool:
-        return self._survey.has_views or self._survey.work > work
+        return len(self._body) > _QUICKLY_SURVEYED_BYTES or self._survey.has_views or self._survey.work > work
 
     def select(
         self, wanted: Mapping[str, Wanted], beside: Mapping[str, Any], reserve: Callable[[int], None]
     ) -> Mapping[str, Any]:
         from ops.values.arrow.frame import ArrowFrame
 
+        reserve(self._survey.allocates)
         with _refusing_broken_streams():
             whole = self._open([])
             names = whole.schema.names
@@ -41,6 +47,7 @@ class ArrowBody(Frame):
     def as_table(self, reserve: Reserve) -> Table:
         from ops.tables.arrow import read_table
 
+        reserve(self._survey.allocates)
         with _refusing_broken_streams():
             return read_table(self._open([]).read_all(), self._limits, reserve)
 

@@ -63,9 +63,9 @@ def _array(data: Any, dtype: str) -> Array:
 
 
 def _v1_arrays(reply: dict[str, Any]) -> list[Array]:
-    """A map gives two arrays, keys and values."""
-    columns = (("data", "dtype"), ("keys", "key_dtype"), ("values", "value_dtype"))
-    outputs = reply["outputs"].values()
+    """A map gives two arrays, keys and values, and rows give lengths and data."""
+    columns = (("lengths", "length_dtype"), ("data", "dtype"), ("keys", "key_dtype"), ("values", "value_dtype"))
+    outputs = [output | {"length_dtype": "int32"} for output in reply["outputs"].values()]
     return [_array(output[data], output[dtype]) for output in outputs for data, dtype in columns if data in output]
 
 

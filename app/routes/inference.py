@@ -182,7 +182,7 @@ def _operator_signature(exchange: Exchange, operator: Operator) -> Tensors:
 
 
 def _pipeline_signature(exchange: Exchange, session_key: str, name: str) -> Tensors:
-    plan = exchange.service.runner.stored_plan(session_key, name).plan
+    plan = exchange.service.runner.plans.stored(session_key, name).plan
     try:
         known = exchange.service.store.run(session_key, Access(touch=blob_keys(plan)), partial(known_types, plan))
     except Invalid:

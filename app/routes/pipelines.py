@@ -86,7 +86,7 @@ def run_pipeline(
 ) -> Job[Reply]:
     """Run several operators as one transaction."""
     service = exchange.service
-    plan = read_pipeline(body["pipeline"], "pipeline", service.registry, service.limits)
+    plan = service.runner.plans.ad_hoc(body["pipeline"])
     call = read_run(exchange, body, session and exchange.session_key(session))
     return exchange.reply((yield from service.runner.run(plan, call, exchange)))
 

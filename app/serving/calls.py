@@ -1,19 +1,17 @@
 """A call from start to end: its stored blobs, its steps and what it saves, as one transaction."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol, TypeVar, cast
-from weakref import WeakValueDictionary
 
-import msgspec
 import numpy as np
 from msgspec import Struct
 
 from app.errors import Damaged, Forbidden, VersionMismatch
 from app.identity import Identity
 from app.serving.capacity import EVENT_LOOP_BYTES, Claim, Job, Lane, finish
-from app.store.layout import BLOBS, PIPELINES, Head
+from app.serving.plans import Plans, StoredPlan, keys_read
+from app.store.layout import BLOBS, Head
 from app.store.store import Store
 from app.store.transaction import Transaction
 from app.store.view import Access, View
@@ -26,7 +24,6 @@ from ops.values.frames import Frame
 from ops.values.operands import BlobRef, Value, require_complete
 from schemas.codecs.table import Codec, reply_cost
 from schemas.documents.names import check_blob_name
-from schemas.forms.pipelines import read_pipeline
 from schemas.forms.values import write_spec, write_value
 from schemas.reading import Limits
 
@@ -60,17 +57,6 @@ class Call(Struct, frozen=True):
     check_outputs: Callable[[Mapping[str, Value]], None] | None = None
     # Given a stored pipeline's version, it raises unless that one may run.
     check_version: Callable[[str], None] | None = None
-
-
-@dataclass(frozen=True)
-class StoredPlan:
-    key: str
-    version: str
-    plan: Plan
-
-    @cached_property
-    def reading(self) -> tuple[str, ...]:
-        return _keys_read(self.plan.blobs.values(), self)
 
 
 class _Replaced(Exception):
@@ -138,9 +124,8 @@ def export(values: Mapping[str, Value], client: Client, worked: int = 0) -> Job[
 
 class Runner:
     def __init__(self, store: Store, registry: Registry, limits: Limits) -> None:
-        self._store, self._registry, self._limits = store, registry, limits
-        # Each stored pipeline as last seen, for as long as the cache holds it. It says which blobs to read.
-        self._plans: WeakValueDictionary[tuple[str, str], StoredPlan] = WeakValueDictionary()
+        self._store, self._limits = store, limits
+        self.plans = Plans(store, registry, limits)
 
     def run(self, plan: Plan, call: Call, client: Client) -> Job[dict[str, Any]]:
         """Give the reply's document."""
@@ -153,11 +138,11 @@ class Runner:
 
     def run_stored(self, name: str, call: Call, client: Client) -> Job[dict[str, Any]]:
         session_key = require_session_key(call.session_key, "pipeline")
-        stored = self._plans.get((session_key, name))
+        stored = self.plans.last_seen(session_key, name)
         while True:
             if stored is None:
                 yield Lane.READ
-                stored = self.stored_plan(session_key, name)
+                stored = self.plans.stored(session_key, name)
             try:
                 return (yield from self._transact(_selected(stored.plan, call), call, client, session_key, stored))
             except _Replaced:
@@ -167,23 +152,9 @@ class Runner:
                     raise
                 # These come before the pipeline's version has been seen, and may not hold for the present one.
                 yield Lane.READ
-                remembered, stored = stored, self.stored_plan(session_key, name)
+                remembered, stored = stored, self.plans.stored(session_key, name)
                 if stored.version == remembered.version:
                     raise
-
-    def stored_plan(self, session_key: str, name: str) -> StoredPlan:
-        key = PIPELINES + name
-
-        def read(view: View) -> StoredPlan:
-            def work_out(definition: Any) -> StoredPlan:
-                plan = read_pipeline(msgspec.msgpack.decode(definition.data), "", self._registry, self._limits)
-                return StoredPlan(key, version, plan)
-
-            version = view.head(key).version
-            return cast(StoredPlan, view.derive(key, work_out))
-
-        stored = self._plans[session_key, name] = self._store.run(session_key, Access(read=(key,)), read)
-        return stored
 
     def _transact(
         self, plan: Plan, call: Call, client: Client, session_key: str, stored: StoredPlan | None
@@ -261,14 +232,10 @@ def _selected(plan: Plan, call: Call) -> Plan:
     return plan if call.outputs is None else plan.selecting([*call.outputs, *call.save])
 
 
-def _keys_read(references: Iterable[BlobRef], stored: StoredPlan | None) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([BLOBS + reference.name for reference in references] + ([stored.key] if stored else [])))
-
-
 def _access(plan: Plan, call: Call, stored: StoredPlan | None, *, expect_changes: bool) -> Access:
     """With `expect_changes`, lock even what the steps seldom change."""
     references = plan.references(call.inputs)
-    read = stored.reading if stored and references is stored.plan.blobs else _keys_read(references.values(), stored)
+    read = stored.reading if stored and references is stored.plan.blobs else keys_read(references.values(), stored)
     if not (call.save or (plan.in_place and (expect_changes or any(each.always for each in plan.in_place)))):
         return Access(read)
     keys = {key: BLOBS + reference.name for key, reference in references.items()}

@@ -175,3 +175,12 @@ def test_a_pipeline_with_an_infinite_literal_can_be_put_back(http, shop, headers
     unpack(http.put(f"{shop}/pipelines/p", content=pack(pipeline), headers=MSGPACK))
     http.put(f"{shop}/pipelines/q", content=http.get(f"{shop}/pipelines/p", headers=headers).content, headers=headers)
     assert data(http.post(f"{shop}/pipelines/q/run")) == {"out": [True]}
+
+
+def test_ad_hoc_pipelines_that_differ_in_one_literal_keep_their_own_answers(http):
+    for literal, dtype in [(1, "int64"), (1.0, "float64"), (True, "bool"), ([1] * 2000, "int64")] * 2:
+        pipeline = {
+            "steps": [step("Where", {"condition": True, "x": literal, "y": literal}, {"out": "out"})],
+            "outputs": ["out"],
+        }
+        assert ok(http.post("/v1/pipelines/run", json={"pipeline": pipeline}))["outputs"]["out"]["dtype"] == dtype

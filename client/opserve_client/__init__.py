@@ -15,7 +15,7 @@ from opserve_client._errors import (
     VersionMismatch,
 )
 from opserve_client._replies import BlobInfo, Outputs, PipelineInfo, SessionInfo, Versioned
-from opserve_client._values import Blob, Index, Map, Rows, Spec
+from opserve_client._values import Blob, FlatRows, Index, Map, Rows, Spec
 
 __all__ = [
     "AsyncClient",
@@ -24,6 +24,7 @@ __all__ = [
     "BlobInfo",
     "Client",
     "ConnectionFailed",
+    "FlatRows",
     "Forbidden",
     "Index",
     "Invalid",

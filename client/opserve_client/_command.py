@@ -71,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     load.add_argument("file", metavar="FILE", type=Path)
     load.add_argument("--key", default="key", metavar="COLUMN", help="default: key")
     load.add_argument("--value", default="value", metavar="COLUMN", help="default: value")
-    load.add_argument("--key-dtype", choices=("int32", "int64", "string"), help="default: from the file")
+    load.add_argument("--key-dtype", choices=("int32", "int64", "uint64", "string"), help="default: from the file")
     load.add_argument("--value-dtype", choices=("int32", "int64"), help="default: int64, unless the file says int32")
     load.add_argument("--encoding", type=_encoding, default="utf-8", help="of a CSV file (default: utf-8)")
     load.add_argument(

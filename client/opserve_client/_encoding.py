@@ -2,26 +2,36 @@
 
 import secrets
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
 
 from opserve_client._errors import Invalid, TooLarge
-from opserve_client._frames import convert_frame
-from opserve_client._values import Array, Blob, Index, Map, Rows, Spec
+from opserve_client._frames import Converted, convert_frame
+from opserve_client._gaps import first_present, is_gap, is_pandas_na
+from opserve_client._values import Array, Blob, FlatRows, Index, Map, Rows, Spec
 
 Piece: TypeAlias = bytes | memoryview
 
 # Below this, a copy costs less than avoiding it.
 LARGE_BYTES = 256 * 1024
 _NAMES = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "bool")
-DTYPES = {name: np.dtype(name).newbyteorder("<") for name in _NAMES}
-_NAME_OF = {dtype: name for name, dtype in DTYPES.items()}
+# These are sent as int64, which more operators take, unless a value is too large for it.
+_WIDE_UNSIGNED = ("uint32", "uint64")
+DTYPES = {name: np.dtype(name).newbyteorder("<") for name in (*_NAMES, *_WIDE_UNSIGNED)}
+_NAME_OF = {DTYPES[name]: name for name in _NAMES}
 _AS_WRITTEN = frozenset({list, tuple, int, float, bool, str, range, type(None)})
 _MARK = secrets.token_bytes(16)
 _GAP = msgspec.Raw(_MARK)
 _BIN32 = b"\xc6"
+
+
+class Encoded(NamedTuple):
+    """A body in another format, which the reply is to have too."""
+
+    media_type: str
+    pieces: list[Piece]
 
 
 class _Elements:
@@ -76,6 +86,8 @@ def write_value(value: Any, field: str | None) -> object:
         return {"blob": value.name} if value.version is None else {"blob": value.name, "version": value.version}
     if isinstance(value, Rows):
         return _rows(value, field)
+    if isinstance(value, FlatRows):
+        return _flat_rows(value, field)
     if isinstance(value, Map):
         return _column("key", value.keys, field) | _column("value", value.values, field)
     if isinstance(value, Index):
@@ -87,7 +99,7 @@ def write_value(value: Any, field: str | None) -> object:
     if isinstance(value, list | tuple | int) or (isinstance(value, str) and not isinstance(value, np.generic)):
         return value
     converted = _convert(value, field)
-    return _rows(converted, field) if isinstance(converted, Rows) else _tensor(converted, field)
+    return _tensor(converted, field) if isinstance(converted, np.ndarray) else write_value(converted, field)
 
 
 def write_pipeline(definition: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,7 +120,7 @@ def write_pipeline(definition: Mapping[str, Any]) -> dict[str, Any]:
     return written
 
 
-def _convert(value: Any, field: str | None) -> Array | Rows:
+def _convert(value: Any, field: str | None) -> Converted:
     if type(value) is np.ndarray or isinstance(value, np.generic):
         return np.asarray(value)
     if (converted := convert_frame(value, field)) is not None:
@@ -116,7 +128,7 @@ def _convert(value: Any, field: str | None) -> Array | Rows:
     if not hasattr(value, "__array__"):
         raise _unsendable(f"A value is an array, list, number, string or dict; got {type(value).__name__}.", field)
     if np.ma.is_masked(value):
-        raise _unsendable("An array must have no masked elements; fill them first.", field)
+        return np.ma.asarray(value)
     array = np.asarray(value)
     # Other libraries' frames follow pandas in handing over integers as floats.
     declared = getattr(value, "dtypes", getattr(value, "dtype", None))
@@ -135,7 +147,7 @@ def _column(name: str, column: Any, field: str | None) -> dict[str, object]:
     if isinstance(column, list | tuple | range):
         return {f"{name}s": column}
     array = _convert(column, f"{field}.{name}s" if field else f"{name}s")
-    if isinstance(array, Rows):
+    if not isinstance(array, np.ndarray):
         raise _unsendable(f"{name}s must be 1-D; got a column of lists.", field)
     if array.ndim != 1:
         raise _unsendable(f"{name}s must be 1-D; got shape {list(array.shape)}.", field)
@@ -146,38 +158,71 @@ def _column(name: str, column: Any, field: str | None) -> dict[str, object]:
 def _elements(array: Array, field: str | None) -> tuple[str | None, object]:
     """The dtype, if the array settles it, and the flat data."""
     name = _NAME_OF.get(array.dtype)
-    if name is not None:
+    if name is not None and type(array) is np.ndarray:
         return name, _Elements(array.ravel())
-    if array.dtype.kind == "O":
-        items = array.ravel().tolist()
-        return ("string" if not items or isinstance(items[0], str) else None), items
-    name = dtype_name(array.dtype)
-    if name == "string":
-        return name, array.ravel().tolist()
-    if name not in DTYPES:
+    if array.dtype.kind in "OT":
+        return _objects(array)
+    name = _carrier(array.dtype, array)
+    if name != "string" and name not in DTYPES:
         hint = "; decode it to str" if array.dtype.kind == "S" else ""
         raise _unsendable(f"An array holds numbers, booleans or str; got dtype {array.dtype}{hint}.", field)
+    if name == "string" or isinstance(array, np.ma.MaskedArray):
+        return name, array.ravel().tolist()
     if array.dtype.name == "uint64":
-        if array.max(initial=0) >= 2**63:
-            position = int((array >= 2**63).argmax())
-            detail = f"uint64 is sent as int64, which cannot hold {array.flat[position]}"
-            raise _unsendable(f"{detail}; .view('int64') keeps the bits.", f"{field or 'data'}[{position}]")
-        array = array.view(np.dtype(np.int64).newbyteorder(array.dtype.byteorder))
+        array = array.view(DTYPES[name].newbyteorder(array.dtype.byteorder))
     return name, _Elements(array.astype(DTYPES[name], order="C", copy=False).ravel())
 
 
+def _objects(array: Array) -> tuple[str | None, list[Any]]:
+    items = array.ravel().tolist()
+    if items and array.dtype.kind == "O" and not isinstance(first_present(array), str):
+        return None, items
+    if set(map(type, items)) - {str, type(None)}:
+        items = [None if is_gap(item) else item for item in items]
+    return "string", items
+
+
 def _rows(value: Rows, field: str | None) -> dict[str, object]:
-    column = convert_frame(value.rows, field)
-    if isinstance(column, Rows):
+    column = value.rows if isinstance(value.rows, FlatRows) else convert_frame(value.rows, field)
+    if isinstance(column, FlatRows):
+        if value.dtype is None:
+            return _flat_rows(column, field)
+        value = Rows(column.tolist(), value.dtype)
+    elif isinstance(column, Rows):
         value = Rows(column.rows, column.dtype if value.dtype is None else value.dtype)
     elif column is not None:
         value = Rows(column, value.dtype)
-    rows, dtype = list(value.rows), value.dtype
-    if dtype is None and set(map(type, rows)) == {np.ndarray}:
+    rows: list[Any] = list(value.rows)
+    dtype = value.dtype
+    if dtype is None and set(map(type, rows)) <= {np.ndarray, np.ma.MaskedArray, type(None)}:
         # An empty row is float64 unless its maker says otherwise, so it has no say.
-        dtypes = {np.asarray(row).dtype for row in rows if np.size(row)}
+        dtypes = {row.dtype for row in rows if row is not None and row.size}
         dtype = dtypes.pop() if len(dtypes) == 1 and np.dtype(object) not in dtypes else None
-    return {"rows": rows} if dtype is None else {"rows": rows, "dtype": dtype_name(dtype)}
+    return {"rows": rows} if dtype is None else {"rows": rows, "dtype": _carrier(dtype, rows)}
+
+
+def _flat_rows(rows: FlatRows, field: str | None) -> dict[str, object]:
+    values = write_value(rows.values, field)
+    counts = np.asanyarray(rows.lengths)
+    narrowed = counts.astype(DTYPES["int32"], copy=False) if counts.dtype.kind in "iu" else None
+    # The server says what is wrong with any other lengths.
+    is_exact = type(narrowed) is np.ndarray and counts.ndim == 1 and (narrowed == counts).all()
+    lengths = _Elements(narrowed.ravel()) if narrowed is not None and is_exact else counts.tolist()
+    return {"lengths": lengths, **(values if isinstance(values, dict) else {"data": values})}
+
+
+def _carrier(dtype: Any, elements: object) -> str:
+    """The server's name for the dtype that carries these elements."""
+    name = dtype_name(dtype)
+    return "uint64" if name == "int64" and np.dtype(dtype).name == "uint64" and _exceeds_int64(elements) else name
+
+
+def _exceeds_int64(elements: object) -> bool:
+    if isinstance(elements, np.ndarray) and elements.dtype.kind == "u":
+        return int(np.ma.filled(elements, 0).max(initial=0)) >= 2**63
+    if isinstance(elements, Iterable) and not isinstance(elements, str):
+        return any(map(_exceeds_int64, elements))
+    return isinstance(elements, int | np.integer) and int(elements) >= 2**63
 
 
 def _spec(spec: Spec) -> dict[str, object]:
@@ -193,7 +238,7 @@ def dtype_name(dtype: Any) -> str:
     dtype = np.dtype(dtype)
     if dtype.kind in "UTO":
         return "string"
-    return "int64" if dtype.name in ("uint32", "uint64") else str(dtype.name)
+    return "int64" if dtype.name in _WIDE_UNSIGNED else str(dtype.name)
 
 
 def _plain(value: Any) -> object:
@@ -206,9 +251,11 @@ def _plain(value: Any) -> object:
         return list(value)
     if isinstance(value, Mapping):
         return dict(value)
+    if is_pandas_na(value):
+        return None
     array = _convert(value, None)
-    if isinstance(array, Rows):
-        return array.rows
+    if not isinstance(array, np.ndarray):
+        return array.rows if isinstance(array, Rows) else array.tolist()
     if array.dtype.kind != "O" and dtype_name(array.dtype) not in (*DTYPES, "string"):
         raise _unsendable(f"An element is a number, boolean or str; got {array.dtype}.")
     return array.tolist()

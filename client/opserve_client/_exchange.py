@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import httpx
 import msgspec
 
-from opserve_client._encoding import pack
+from opserve_client._encoding import Encoded, pack
 from opserve_client._errors import ERROR_OF_STATUS, ConnectionFailed, OpserveError, TimedOut, Unavailable
 from opserve_client._http import Pieces
 
@@ -119,11 +119,13 @@ class Endpoint:
         """`repeatable` says that it does no harm if the server runs the request twice, unless one of
         `operators`, which it runs in a session, changes a blob.
         """
-        pieces = [] if document is None else pack(document)
+        pieces = document.pieces if isinstance(document, Encoded) else [] if document is None else pack(document)
         request = httpx.Request(
             method, self._url_of(target), headers=self._headers, stream=Pieces(pieces), extensions=self._extensions
         )
         request.headers["content-length"] = str(sum(map(len, pieces)))
+        if isinstance(document, Encoded):
+            request.headers.update({"content-type": document.media_type, "accept": document.media_type})
         if headers:
             request.headers.update(_check_headers(headers))
         attempt = 0

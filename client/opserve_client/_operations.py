@@ -1,7 +1,7 @@
 """Every call of the API, written once for the sync and async clients."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import EllipsisType
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote
@@ -36,6 +36,10 @@ _PAGE_SIZE = 1000
 
 class _Renamed(msgspec.Struct):
     blobs: list[BlobInfo]
+
+
+class _Signature(msgspec.Struct):
+    inputs: list[str] | dict[str, Any] = []
 
 
 class _Calls:
@@ -81,16 +85,25 @@ class _Calls:
         inputs: Named | None = None,
         /,
         *,
+        records: Sequence[Named] | Any = None,
+        outputs: Sequence[str] | Any = None,
         save: Names | None = None,
         idempotent: bool = False,
         **named: Any,
     ) -> Steps[Outputs]:
         """Run a definition, or the session's stored pipeline of that name, as one transaction.
 
+        `records` is a list of mappings, one for each row. `outputs` is a list of the values to give, of any steps.
+        Anything else under either keyword is an input of that name.
+
         The client cannot see a stored pipeline's steps. `idempotent=True` lets it send the call again
         after a lost connection.
         """
-        document = _call(inputs, named, None, save)
+        options: dict[str, object] = {}
+        for keyword, given, kind in (("records", records, Mapping), ("outputs", outputs, str)):
+            if given is not None:
+                (options if _is_list_of(kind, given) else named)[keyword] = given
+        document = _call(inputs, named, None, save) | options
         operators: list[str] = []
         if isinstance(pipeline, str):
             target, repeatable = f"{self._pipeline_path(pipeline)}/run", idempotent
@@ -172,7 +185,7 @@ class SessionOperations(_Calls):
 
     @operation
     def put(self, name: str, value: Any, *, if_version: str | None = None, if_absent: bool = False) -> Steps[BlobInfo]:
-        """Store a tensor, map or index, or a copy of a Blob, replacing any blob of that name."""
+        """Store a tensor, rows, a map or an index, or a copy of a Blob, replacing any blob of that name."""
         if value is None:
             raise Invalid("A blob needs a value; got None.", "invalid_value")
         reply = yield from self._write("PUT", self._blob_path(name), write_value(value, None), if_version, if_absent)
@@ -180,7 +193,7 @@ class SessionOperations(_Calls):
 
     @operation
     def get(self, name: str) -> Steps[Any]:
-        """Read a blob: an array, a Map or an Index."""
+        """Read a blob: an array, FlatRows, a Map or an Index."""
         return (yield from self._get(self._blob_path(name))).read(read_value)
 
     @operation
@@ -232,6 +245,24 @@ class SessionOperations(_Calls):
         """Delete a pipeline."""
         (yield from self._write("DELETE", self._pipeline_path(name), None, if_version)).confirm_deletion()
 
+    @operation
+    def transform(
+        self, pipeline: str, frame: Any, /, *, outputs: Sequence[str] | None = None, idempotent: bool = False
+    ) -> Steps[Any]:
+        """Run a stored pipeline on the columns of a pandas, polars or Arrow frame. Gives a frame of the same kind.
+
+        It needs pyarrow. `outputs` and `idempotent` are as in `run_pipeline`.
+        """
+        from opserve_client._arrow import adapt
+
+        if isinstance(outputs, str):
+            raise TypeError(f"outputs is a list of names; got the string {outputs!r}.")
+        path, columns = self._pipeline_path(pipeline), adapt(frame)
+        body = columns.write(set((yield from self._get(path)).read_as(_Signature).inputs))
+        query = "" if outputs is None else f"?outputs={','.join(quote(name, safe='') for name in outputs)}"
+        reply = yield from self._endpoint.exchange("POST", f"{path}/run{query}", body, repeatable=idempotent)
+        return reply.read(columns.read)
+
     def _write(
         self, method: str, target: str, document: object = None, if_version: str | None = None, if_absent: bool = False
     ) -> Steps[Reply]:
@@ -271,6 +302,10 @@ def _call(inputs: Named | None, named: Named, args: Named | None, save: Names | 
     if save is not None:
         document["save"] = save
     return document
+
+
+def _is_list_of(kind: type, value: object) -> bool:
+    return isinstance(value, list | tuple) and (not value or isinstance(value[0], kind))
 
 
 def _operators_of(definition: Named) -> list[str]:

@@ -6,11 +6,12 @@ import msgspec
 import numpy as np
 
 from opserve_client._encoding import DTYPES, LARGE_BYTES
-from opserve_client._values import Array, Index, Map, Spec
+from opserve_client._gaps import with_gaps
+from opserve_client._values import Array, FlatRows, Index, Map, Spec
 
 
 class Outputs(dict[str, Any]):
-    """A call's outputs by name: arrays, a Map or Index, or a BlobInfo for one that was saved.
+    """A call's outputs by name: arrays, FlatRows, a Map or Index, or a BlobInfo for one that was saved.
 
     `versions` gives the version of each stored blob that the call used, as of its end.
     """
@@ -27,12 +28,12 @@ class BlobInfo(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     """A stored blob. `size` counts elements or keys."""
 
     name: str = msgspec.field(name="blob")
-    kind: Literal["tensor", "map", "index"]
+    kind: Literal["tensor", "rows", "map", "index"]
     version: str
     size: int
     bytes: int
     dtype: str | None = None
-    shape: tuple[int, ...] | None = None
+    shape: tuple[int | None, ...] | None = None
     key_dtype: str | None = None
     value_dtype: str | None = None
     frozen: bool | None = None
@@ -55,8 +56,9 @@ class _Value(msgspec.Struct, gc=False):
     """Any form of value. Typed as memoryview, a `bin` is not copied."""
 
     dtype: str = ""
-    shape: tuple[int, ...] = ()
-    data: memoryview | list[str] | None = None
+    shape: tuple[Any, ...] | None = None
+    data: memoryview | list[Any] | None = None
+    lengths: memoryview | None = None
     key_dtype: str = ""
     value_dtype: str = ""
     keys: memoryview | list[str] | None = None
@@ -86,12 +88,13 @@ def read_outputs(body: memoryview) -> Outputs:
     return outputs
 
 
-def read_value(body: memoryview, part: msgspec.Raw | None = None) -> Array | Map | Index | BlobInfo:
+def read_value(body: memoryview, part: msgspec.Raw | None = None) -> Array | FlatRows | Map | Index | BlobInfo:
     written = body if part is None else part
     value = _decode_value(written)
     if value.data is not None:
         flat = _array(value.data, value.dtype, body)
-        return flat if len(value.shape) == 1 else flat.reshape(value.shape)
+        array = flat if value.shape is None or len(value.shape) == 1 else flat.reshape(value.shape)
+        return array if value.lengths is None else FlatRows(_array(value.lengths, "int32", body), array)
     if value.keys is None:
         return msgspec.msgpack.decode(written, type=BlobInfo)
     keys = _array(value.keys, value.key_dtype, body)
@@ -107,11 +110,15 @@ def read_specs(body: memoryview) -> dict[str, Spec]:
     }
 
 
-def _array(data: memoryview | list[str], dtype: str, body: memoryview) -> Array:
+def _array(data: memoryview | list[Any], dtype: str, body: memoryview) -> Array:
     """The result is aligned and writable."""
     if isinstance(data, list):
         # numpy's own str dtype would drop trailing NULs.
-        return np.fromiter(data, object, len(data))
+        objects = np.fromiter(data, object, len(data))
+        if dtype == "string":
+            return objects
+        missing = np.fromiter((item is None for item in data), bool, len(data))
+        return with_gaps(objects[~missing].astype(DTYPES[dtype]), missing)
     array = np.frombuffer(data, DTYPES[dtype])
     if array.nbytes < LARGE_BYTES or body.readonly:
         return array.copy()

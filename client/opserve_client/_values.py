@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -19,10 +21,28 @@ class Blob:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Rows:
-    """Ragged rows, standing for an input and the `lengths` that cut it."""
+    """Ragged rows, given one by one. None is an empty row."""
 
-    rows: Iterable[Sequence[Any] | Array]
+    rows: Iterable[Sequence[Any] | Array | None]
     dtype: DTypeLike | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class FlatRows:
+    """Ragged rows as two arrays: row i has lengths[i] items, and `values` holds all the items end to end."""
+
+    lengths: Array
+    values: Array
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def tolist(self) -> list[list[Any]]:
+        return split(self.values.tolist(), self.lengths)
+
+
+def split(items: list[Any], lengths: Array) -> list[list[Any]]:
+    return [items[start:end] for start, end in pairwise([0, *np.cumsum(lengths).tolist()])]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

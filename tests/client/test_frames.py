@@ -1,4 +1,4 @@
-"""pandas, polars and Arrow data arrives exactly, or is refused with its position."""
+"""pandas, polars and Arrow data arrives exactly, gaps included, or is refused with its position."""
 
 import subprocess
 import sys
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 from opserve_client import Invalid, Map, Rows
+from tests.client.echo import echo
 
 BIG = 2**53 + 1
 FRAMES = [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch]
@@ -72,36 +73,67 @@ def test_nan_is_a_value(stored, column):
 
 
 @pytest.mark.parametrize(
-    ("sent", "position"),
+    ("sent", "dtype", "expected"),
     [
-        (coded([0, None, 1], ["hat", "sock"]), "[1]"),
-        (pa.chunked_array([coded([0], ["hat"]), coded([0, None], ["sock"])]), "[2]"),
-        (coded([0, 1], pa.array([BIG, None])), "[1]"),
-        (pa.array([0.5, None]), "[1]"),
-        (pa.array([None]), "[0]"),
-        (pa.array([[1], None]), "[1]"),
-        (pa.array([[1], [], [2, None]]), "[2][1]"),
-        (Rows(pa.chunked_array([[[1]], [[None]]], pa.list_(pa.int64()))), "[1][0]"),
-        (pa.table({"a": [1, 2], "b": [BIG, None]}), "[1][1]"),
-        (pd.Series(pd.Categorical([BIG, None])), "[1]"),
-        (pd.Series([0.5, None], dtype="Float64"), "[1]"),
-        (pd.array([BIG, None]), "[1]"),
-        (pd.Series(["a", None]), "[1]"),
-        (in_pandas(pa.array([[BIG, None]])), "[0][1]"),
-        (pd.DataFrame({"a": ["x", "y"], "b": pd.Categorical([None, "z"])}), "[0][1]"),
-        (pl.Series([BIG, None]), "[1]"),
-        (pl.Series(["a", None], dtype=pl.Categorical), "[1]"),
-        (pl.Series([[], [BIG, None]]), "[1][1]"),
-        (pl.Series([[BIG, None]], dtype=pl.Array(pl.Int64, 2)), "[0][1]"),
-        (pl.DataFrame({"a": [1, None]}), "[1][0]"),
-        (Map(coded([0, None], ["hat"]), np.array([1, 2])), ".keys[1]"),
+        (coded([0, None, 1], ["hat", "sock"]), "object", ["hat", None, "sock"]),
+        (pa.chunked_array([coded([0], ["hat"]), coded([0, None], ["sock"])]), "object", ["hat", "sock", None]),
+        (coded([0, 1], pa.array([BIG, None])), "int64", [BIG, None]),
+        (pa.array([0.5, None], pa.float32()), "float32", [0.5, None]),
+        (pa.array([None, True]), "bool", [None, True]),
+        (pa.array([None, "007"], pa.string_view()), "object", [None, "007"]),
+        (pa.array([None], pa.string()), "object", [None]),
+        (pa.array([None], pa.int8()), "int8", [None]),
+        (pa.array([None]), "int64", [None]),
+        (pa.array([2**64 - 1, None], pa.uint64()), "uint64", [2**64 - 1, None]),
+        (pa.array([None, [BIG, None]], pa.list_(pa.int64(), 2)), "int64", [[None, None], [BIG, None]]),
+        (pa.array([{"a": BIG, "b": None}, None]), "int64", [[BIG, None], [None, None]]),
+        (pa.table({"a": [1, 2], "b": [BIG, None]}), "int64", [[1, BIG], [2, None]]),
+        (pa.table({"a": [None], "b": ["007"]}), "object", [[None, "007"]]),
+        (pd.Series(pd.Categorical([BIG, None])), "int64", [BIG, None]),
+        (pd.Series([0.5, None], dtype="Float64"), "float64", [0.5, None]),
+        (pd.Series([True, None], dtype="boolean"), "bool", [True, None]),
+        (pd.Series([BIG, np.nan, pd.NA], dtype=object), "int64", [BIG, None, None]),
+        (pd.array([BIG, None]), "int64", [BIG, None]),
+        (pd.Index([None, "007"]), "object", [None, "007"]),
+        (pd.Series(["a", None]), "object", ["a", None]),
+        (pd.Series([None], dtype="string"), "object", [None]),
+        (pd.DataFrame({"a": ["x", "y"], "b": pd.Categorical([None, "z"])}), "object", [["x", None], ["y", "z"]]),
+        (pl.Series([BIG, None]), "int64", [BIG, None]),
+        (pl.Series(["a", None], dtype=pl.Categorical), "object", ["a", None]),
+        (pl.Series([[BIG, None], None], dtype=pl.Array(pl.Int64, 2)), "int64", [[BIG, None], [None, None]]),
+        (pl.Series([{"a": BIG, "b": None}, None]), "int64", [[BIG, None], [None, None]]),
+        (pl.DataFrame({"a": [1, None]}), "int64", [[1], [None]]),
     ],
     ids=kind_of,
 )
-def test_a_null_is_refused_with_its_position(stored, sent, position):
-    with pytest.raises(Invalid, match="is missing") as caught:
-        stored.run("IsEmpty", x=sent)
-    assert caught.value.field == f"inputs.x{position}"
+def test_a_null_is_missing(stored, sent, dtype, expected):
+    got = echo(stored, sent)
+    assert (got.dtype, got.tolist()) == (dtype, expected)
+
+
+@pytest.mark.parametrize(
+    ("sent", "expected"),
+    [
+        (pa.array([[1], None]), [[1], []]),
+        (pa.array([[1], [], [BIG, None]]), [[1], [], [BIG, None]]),
+        (pa.ListArray.from_arrays([0, 1, 2], [7, 8], mask=pa.array([True, False])), [[], [8]]),
+        (pa.array([None, ["007", None]], pa.list_(pa.string_view())), [[], ["007", None]]),
+        (pa.array([[[1, None]], None]), [[[1, None]], []]),
+        (Rows(pa.chunked_array([[[1]], [[None]]], pa.list_(pa.int64()))), [[1], [None]]),
+        (in_pandas(pa.array([[BIG, None]])), [[BIG, None]]),
+        (pd.Series([np.nan, [BIG, pd.NA]]), [[], [BIG, None]]),
+        (pl.Series([[], None, [BIG, None]]), [[], [], [BIG, None]]),
+    ],
+    ids=kind_of,
+)
+def test_a_null_list_is_an_empty_row(stored, sent, expected):
+    assert echo(stored, sent).tolist() == expected
+
+
+def test_a_map_takes_no_null(stored):
+    with pytest.raises(Invalid) as caught:
+        stored.run("MapToKeyValue", map=Map(coded([0, None], ["hat"]), np.array([1, 2])))
+    assert (caught.value.code, caught.value.field) == ("missing_value", "inputs.map.keys[1]")
 
 
 @pytest.mark.parametrize("frame", FRAMES)
@@ -109,6 +141,8 @@ def test_a_null_is_refused_with_its_position(stored, sent, position):
     ("columns", "dtype", "expected"),
     [
         ({"a": np.array([BIG], np.uint64), "b": np.array([-(2**63)])}, "int64", [[BIG, -(2**63)]]),
+        ({"a": np.array([2**63], np.uint64), "b": np.array([1])}, "uint64", [[2**63, 1]]),
+        ({"a": np.array([BIG], np.uint64), "b": np.array([1])}, "int64", [[BIG, 1]]),
         ({"a": np.array([2**53]), "b": np.array([0.5], np.float32)}, "float64", [[2**53, 0.5]]),
         ({"a": ["007", "b"], "b": ["7", "c"]}, "object", [["007", "7"], ["b", "c"]]),
     ],

@@ -3,10 +3,12 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
-from opserve_client import Invalid, Map, Rows
+from opserve_client import FlatRows, Invalid, Map, Rows
+from tests.client.echo import echo
 
 BIG = 2**53 + 1
 NUMERIC = ["float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "bool"]
@@ -34,6 +36,9 @@ def test_every_dtype_shape_and_layout(stored, dtype):
         (np.array([2**32 - 1], np.uint32), "int64", [2**32 - 1]),
         (np.array([2**63 - 1, 0, BIG], np.uint64)[::2], "int64", [2**63 - 1, BIG]),
         (np.array([BIG], ">u8"), "int64", [BIG]),
+        (np.array([1, 2**63], np.uint64), "uint64", [1, 2**63]),
+        (np.array([2**64 - 1], ">u8"), "uint64", [2**64 - 1]),
+        (np.ma.array([BIG], mask=[False]), "int64", [BIG]),
         (np.uint64(BIG), "int64", BIG),
         (np.array([BIG], np.longlong), "int64", [BIG]),
         (np.array([[BIG, 1]], object), "int64", [[BIG, 1]]),
@@ -57,8 +62,6 @@ def test_exact_conversions(stored, sent, dtype, expected):
 @pytest.mark.parametrize(
     "sent",
     [
-        np.array([1, 2**63], np.uint64),
-        np.array([2**63], ">u8"),
         [2**63],
         [2**64],
         [BIG, 0.5],
@@ -68,8 +71,6 @@ def test_exact_conversions(stored, sent, dtype, expected):
         np.array(["2020-01-01"], "datetime64[ns]"),
         [np.datetime64("2020-01-01", "ns")],
         np.array([1j]),
-        np.ma.array([1, 2], mask=[False, True]),
-        pa.array([BIG, None]),
         {BIG: 1, 0.5: 2},
         {1: 1, "1": 2},
         {1: 0.5},
@@ -87,15 +88,55 @@ def test_what_would_change_is_refused(stored, sent):
         stored.put("x", sent)
 
 
-def test_a_refusal_names_the_element(stored):
-    with pytest.raises(Invalid, match="9223372036854775808") as caught:
-        stored.run("Equal", x=np.array([1, 2**63], np.uint64), y=1)
-    assert caught.value.field == "inputs.x[1]"
+@pytest.mark.parametrize("dtype", NUMERIC)
+def test_masked_elements_go_and_come_as_missing(shop, dtype):
+    got = echo(shop, np.ma.array([[1, 1], [0, 1]], dtype, mask=[[False, True], [False, False]]).T)
+    assert (type(got), got.dtype, got.tolist()) == (np.ma.MaskedArray, dtype, [[1, 0], [None, 1]])
+
+
+@pytest.mark.parametrize(
+    ("sent", "dtype", "expected"),
+    [
+        ([BIG, None, pd.NA, np.ma.masked], "int64", [BIG, None, None, None]),
+        ([np.ma.array([BIG, 1], mask=[False, True])], "int64", [[BIG, None]]),
+        (np.array([None, BIG]), "int64", [None, BIG]),
+        (np.ma.array([2**63, BIG], np.uint64, mask=[True, False]), "int64", [None, BIG]),
+        (np.ma.array([2**63, BIG], ">u8", mask=[False, True]), "uint64", [2**63, None]),
+        (np.ma.array(1, np.int8, mask=True), "int8", None),
+        (np.array([np.nan, None, pd.NA, "007"], object), "object", [None, None, None, "007"]),
+        (np.ma.array(["a", "b"], mask=[True, False]), "object", [None, "b"]),
+        (np.array(["a", np.nan], np.dtypes.StringDType(na_object=np.nan)), "object", ["a", None]),
+    ],
+)
+def test_every_kind_of_gap_is_missing(stored, sent, dtype, expected):
+    got = echo(stored, sent)
+    assert (got.dtype, got.tolist()) == (dtype, expected)
+
+
+def test_nan_beside_a_gap_is_a_value(stored):
+    got = echo(stored, np.ma.array([np.nan, 1], mask=[False, True]))
+    assert got.mask.tolist() == [False, True]
+    assert np.isnan(got[0])
+
+
+@pytest.mark.parametrize("sent", [np.ma.array([1, 2], mask=[False, True]), pa.array([BIG, None])])
+def test_a_gap_is_refused_where_none_is_taken(stored, sent):
+    with pytest.raises(Invalid) as caught:
+        stored.run("Equal", x=sent, y=1)
+    assert (caught.value.code, caught.value.field) == ("missing_value", "inputs.x[1]")
+    with pytest.raises(Invalid, match="no missing element"):
+        stored.put("x", sent)
+
+
+def test_uint32_comes_back_as_it_is(stored):
+    got = echo(stored, Rows([[2**32 - 1]], "uint32")).values
+    assert (got.dtype, got.tolist()) == (np.uint32, [2**32 - 1])
 
 
 def test_maps(stored):
     assert round_trip(stored, {np.int64(BIG): np.int32(1), -1: 2}).to_dict() == {BIG: 1, -1: 2}
     assert round_trip(stored, {"007": 1, "7": 2}).to_dict() == {"007": 1, "7": 2}
+    assert round_trip(stored, Map(np.array([2**63], np.uint64), np.array([1]))).to_dict() == {2**63: 1}
     assert len(round_trip(stored, {})) == 0
     narrow = round_trip(stored, round_trip(stored, Map(np.array([], str), np.array([], np.int32))))
     assert (narrow.keys.dtype, narrow.values.dtype) == (object, np.int32)
@@ -105,6 +146,39 @@ def test_rows_of_arrays_keep_their_dtype(stored):
     outputs = stored.run("SplitRows", rows=Rows([np.array([1, 2], np.int32), np.array([]), np.array([3], np.int32)]))
     assert (outputs["lengths"].tolist(), outputs["values"].dtype) == ([2, 0, 1], np.int32)
     assert stored.run("SplitRows", rows=Rows([[1], []], np.int16))["values"].dtype == np.int16
+
+
+@pytest.mark.parametrize(
+    ("sent", "dtype", "expected"),
+    [
+        (Rows([[BIG], None, [1, 2]]), "int64", [[BIG], [], [1, 2]]),
+        (Rows([np.array([BIG], np.uint64), None]), "int64", [[BIG], []]),
+        (Rows([np.array([1], np.uint64), np.array([2**63], np.uint64)]), "uint64", [[1], [2**63]]),
+        (Rows([[1, 2**63]], np.uint64), "uint64", [[1, 2**63]]),
+        (Rows(pa.array([[1], []]), np.int8), "int8", [[1], []]),
+        (FlatRows(np.array([0, 2]), np.array(["007", "é"])), "object", [[], ["007", "é"]]),
+        (FlatRows(np.array([0]), np.array([], object)), "object", [[]]),
+        (FlatRows(np.array([1, 0], np.uint8), np.array([[1, 2]], np.int16)), "int16", [[[1, 2]], []]),
+        (FlatRows([1, 1], [BIG, 2]), "int64", [[BIG], [2]]),
+        (FlatRows([], np.array([], np.float32)), "float32", []),
+    ],
+)
+def test_a_blob_holds_rows(shop, sent, dtype, expected):
+    got = round_trip(shop, round_trip(shop, sent))
+    assert (len(got), got.lengths.dtype, got.values.dtype, got.tolist()) == (len(expected), np.int32, dtype, expected)
+
+
+def test_stored_rows_are_described(stored):
+    info = stored.put("x", Rows([[[1, 2]], [], []]))
+    assert (info.kind, info.shape) == ("rows", (3, None, 2))
+    assert stored.run("Less", x=Rows([[1], []]), y=2, save={"out": "y"})["out"].shape == (2, None)
+
+
+@pytest.mark.parametrize("lengths", [[2**32 + 1], [2], [-1, 2], [1.5], [[1]], np.ma.array([1], mask=[True])])
+def test_lengths_must_fit_the_values(stored, lengths):
+    with pytest.raises(Invalid) as caught:
+        stored.put("x", FlatRows(np.asanyarray(lengths), np.array([7])))
+    assert "lengths" in caught.value.field
 
 
 @pytest.mark.parametrize("padding", range(1, 9))

@@ -26,7 +26,7 @@ _LONGEST_HEADER = 100_000
 _BLOCK_BYTES = 1 << 23
 _WRITE_ROWS = 1 << 20
 # `dump` states a dtype after a column's name, unless it is int64.
-_HEADING = re.compile(r"(.*?)(?::(int32|int64|string)\s*)?", re.DOTALL | re.IGNORECASE)
+_HEADING = re.compile(r"(.*?)(?::(int32|int64|uint64|string)\s*)?", re.DOTALL | re.IGNORECASE)
 
 
 class _Header(NamedTuple):

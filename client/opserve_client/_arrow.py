@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,20 +14,23 @@ from opserve_client._encoding import LARGE_BYTES, Encoded, Piece
 from opserve_client._errors import Invalid
 
 _MEDIA_TYPE = "application/vnd.apache.arrow.stream"
+# A definition may also use Caffe2's names and numbers.
+_FLOATS = ("float16", "float32", "float64", "float", "double", "1", "12", "13")
 
 
 class Frame(NamedTuple):
     """A caller's frame, whichever library made it."""
 
     names: list[Any]
-    column_at: Callable[[int], Any]
+    # Takes a position, and the dtype that the pipeline declares, if any.
+    column_at: Callable[[int, object], Any]
     # Makes a table into a frame of the same kind.
     from_table: Callable[[pa.Table], Any]
 
-    def write(self, wanted: Collection[str]) -> Encoded:
-        """Other columns are never converted, so they may hold anything."""
-        positions = [at for at, name in enumerate(self.names) if name in wanted]
-        table = pa.table([self._column(at) for at in positions], [self.names[at] for at in positions])
+    def write(self, dtypes: Mapping[str, object]) -> Encoded:
+        """Only the columns that `dtypes` names are converted, so the others may hold anything."""
+        chosen = {at: name for at, name in enumerate(self.names) if name in dtypes}
+        table = pa.table([self._column(at, dtypes[name]) for at, name in chosen.items()], list(chosen.values()))
         sink = _Sink()
         with pa.ipc.new_stream(sink, table.schema) as stream:
             stream.write_table(table)
@@ -40,9 +43,9 @@ class Frame(NamedTuple):
             raise msgspec.DecodeError(str(error)) from None
         return self.from_table(table)
 
-    def _column(self, at: int) -> Any:
+    def _column(self, at: int, dtype: object) -> Any:
         try:
-            return self.column_at(at)
+            return self.column_at(at, dtype)
         except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
             detail = f"Arrow cannot hold this column ({error}). Cast it first."
             raise Invalid(detail, "invalid_value", f"inputs.{self.names[at]}") from None
@@ -50,11 +53,13 @@ class Frame(NamedTuple):
 
 def adapt(frame: Any) -> Frame:
     if isinstance(frame, pa.Table | pa.RecordBatch):
-        return Frame(frame.column_names, frame.column, _to_batch if isinstance(frame, pa.RecordBatch) else pa.table)
+        from_table = _to_batch if isinstance(frame, pa.RecordBatch) else lambda table: table
+        return Frame(frame.column_names, lambda at, _: frame.column(at), from_table)
     if (pl := sys.modules.get("polars")) and isinstance(frame, pl.DataFrame):
-        return Frame(frame.columns, lambda at: _from_polars(frame.to_series(at)), partial(pl.from_arrow, rechunk=False))
+        return Frame(frame.columns, lambda at, _: _from_polars(frame.to_series(at)), pl.from_arrow)
     if (pd := sys.modules.get("pandas")) and isinstance(frame, pd.DataFrame):
-        return Frame(list(frame), lambda at: _from_pandas(frame.iloc[:, at]), partial(_to_pandas, index=frame.index))
+        from_table = partial(_to_pandas, index=frame.index)
+        return Frame(list(frame), lambda at, dtype: _from_pandas(frame.iloc[:, at], dtype), from_table)
     raise TypeError(f"A frame is a pandas or polars DataFrame, or an Arrow table or batch; got {type(frame).__name__}.")
 
 
@@ -65,10 +70,12 @@ def _from_polars(column: Any) -> Any:
     return column.to_arrow()
 
 
-def _from_pandas(column: Any) -> Any:
+def _from_pandas(column: Any, declared: object) -> Any:
+    """pandas marks a gap with NaN. It stays NaN only among floats that are to stay floats."""
     if isinstance(column.dtype, sys.modules["pandas"].SparseDtype):
         column = column.sparse.to_dense()
-    nan_is_a_value = isinstance(column.dtype, np.dtype) and column.dtype.kind == "f"
+    is_float = isinstance(column.dtype, np.dtype) and column.dtype.kind == "f"
+    nan_is_a_value = is_float and (declared is None or str(declared).lower() in _FLOATS)
     try:
         return pa.array(column, from_pandas=not nan_is_a_value)
     except OverflowError:
@@ -82,21 +89,16 @@ def _to_batch(table: pa.Table) -> pa.RecordBatch:
 
 
 def _to_pandas(table: pa.Table, index: Any) -> Any:
-    pd = sys.modules["pandas"]
-    # In numpy's dtypes, a null would turn the integers beside it into floats.
-    columns = {
-        name: column.to_pandas(types_mapper=pd.ArrowDtype if _has_nulls(column) else None)
-        for name, column in zip(table.column_names, table.columns, strict=True)
-    }
-    frame = pd.DataFrame(columns)
-    return frame.set_axis(index) if len(frame) == len(index) else frame
+    columns = dict(zip(table.column_names, map(_to_pandas_array, table.columns), strict=True))
+    return sys.modules["pandas"].DataFrame(columns, index if len(table) == len(index) or not columns else None)
 
 
-def _has_nulls(column: pa.ChunkedArray) -> bool:
-    def in_array(array: pa.Array) -> bool:
-        return bool(array.null_count) or (pa.types.is_nested(array.type) and in_array(array.flatten()))
-
-    return any(map(in_array, column.chunks))
+def _to_pandas_array(column: pa.ChunkedArray) -> Any:
+    """In numpy's dtypes, a null would turn the integers beside it into floats."""
+    is_exact = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
+    if pa.types.is_nested(column.type) or (is_exact and column.null_count):
+        return sys.modules["pandas"].arrays.ArrowExtensionArray(column)
+    return column.to_pandas().array
 
 
 class _Sink(io.RawIOBase):

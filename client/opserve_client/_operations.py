@@ -39,7 +39,12 @@ class _Renamed(msgspec.Struct):
 
 
 class _Signature(msgspec.Struct):
-    inputs: list[str] | dict[str, Any] = []
+    inputs: list[str] | dict[str, dict[str, Any]] = []
+
+    def dtypes(self) -> dict[str, object]:
+        if isinstance(self.inputs, list):
+            return dict.fromkeys(self.inputs)
+        return {name: spec.get("dtype") for name, spec in self.inputs.items()}
 
 
 class _Calls:
@@ -258,7 +263,7 @@ class SessionOperations(_Calls):
         if isinstance(outputs, str):
             raise TypeError(f"outputs is a list of names; got the string {outputs!r}.")
         path, columns = self._pipeline_path(pipeline), adapt(frame)
-        body = columns.write(set((yield from self._get(path)).read_as(_Signature).inputs))
+        body = columns.write((yield from self._get(path)).read_as(_Signature).dtypes())
         query = "" if outputs is None else f"?outputs={','.join(quote(name, safe='') for name in outputs)}"
         reply = yield from self._endpoint.exchange("POST", f"{path}/run{query}", body, repeatable=idempotent)
         return reply.read(columns.read)

@@ -371,6 +371,15 @@ def test_a_dump_loads_back_to_the_same_map(command, stored, tmp_path, keys, file
     assert [path.name for path in tmp_path.iterdir()] == [file_name]
 
 
+@pytest.mark.parametrize(("file_name", "flags"), [("m.csv", []), ("m.parquet", ["--key-dtype", "uint64"])])
+def test_uint64_keys_load_back(command, stored, tmp_path, file_name, flags):
+    stored.put("m", Map(np.array([2**64 - 1, 7], np.uint64), np.array([1, 2])))
+    assert command("dump", stored.name, "m", tmp_path / file_name)[0] == 0
+    status, printed = command("load", stored.name, "copy", tmp_path / file_name, *flags)
+    assert status == 0, printed
+    assert stored.get("copy").to_dict() == {2**64 - 1: 1, 7: 2}
+
+
 def test_dumped_text_stays_text(command, stored, tmp_path):
     stored.put("m", dict.fromkeys(AWKWARD, 1))
     _, printed = command("dump", stored.name, "m")

@@ -73,7 +73,9 @@ def _from_polars(column: Any) -> Any:
 def _from_pandas(column: Any, declared: object) -> Any:
     """pandas marks a gap with NaN. It stays NaN only among floats that are to stay floats."""
     if isinstance(column.dtype, sys.modules["pandas"].SparseDtype):
-        column = column.sparse.to_dense()
+        # Made dense, a gap among integers would become a number.
+        has_gaps = column.dtype.kind != "f" and column.hasnans
+        column = np.array(list(column), object) if has_gaps else column.sparse.to_dense()
     is_float = isinstance(column.dtype, np.dtype) and column.dtype.kind == "f"
     nan_is_a_value = is_float and (declared is None or str(declared).lower() in _FLOATS)
     try:

@@ -218,8 +218,10 @@ def _carrier(dtype: Any, elements: object) -> str:
 
 
 def _exceeds_int64(elements: object) -> bool:
-    if isinstance(elements, np.ndarray) and elements.dtype.kind == "u":
-        return int(np.ma.filled(elements, 0).max(initial=0)) >= 2**63
+    if isinstance(elements, np.ndarray):
+        if elements.dtype.kind == "u":
+            return int(np.ma.filled(elements, 0).max(initial=0)) >= 2**63
+        elements = elements.tolist()
     if isinstance(elements, Iterable) and not isinstance(elements, str):
         return any(map(_exceeds_int64, elements))
     return isinstance(elements, int | np.integer) and int(elements) >= 2**63

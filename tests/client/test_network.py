@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import msgspec
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from opserve_client import (
@@ -282,6 +283,13 @@ def test_a_proxy_s_own_page_is_no_success(connect, own, call):
         with pytest.raises(OpserveError) as caught:
             (READS | WRITES)[call](client)
         assert (caught.value.code, caught.value.outcome_unknown) == ("unexpected_reply", call in WRITES)
+
+
+def test_a_page_in_place_of_a_frame_is_no_success(connect, own):
+    server = own(Scripted(reply(200, msgspec.msgpack.encode({"inputs": ["x"]})), reply(200, b"<html>Log in</html>")))
+    with pytest.raises(OpserveError) as caught:
+        connect(server.url).session("s").transform("p", pa.table({"x": [1]}))
+    assert (caught.value.code, caught.value.outcome_unknown) == ("unexpected_reply", True)
 
 
 def test_a_version_is_the_etag_even_if_a_proxy_has_weakened_it(connect, own):

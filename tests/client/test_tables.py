@@ -116,6 +116,7 @@ def test_a_pandas_frame_keeps_its_index_and_may_be_changed(stored):
         (pd.Categorical([BIG, None]), [BIG, None]),
         (pd.Categorical(["007", None]), ["007", None]),
         (pd.arrays.SparseArray([BIG, 0]), [BIG, 0]),
+        (pd.arrays.SparseArray(np.array([BIG, np.nan], object), dtype=pd.SparseDtype(int, np.nan)), [BIG, None]),
         (pd.Series([BIG, np.nan], dtype=object), [BIG, None]),
         (pd.Series([2**63, None], dtype=object), [2**63, None]),
         (pd.Series(["007", np.nan], dtype=object), ["007", None]),
@@ -160,7 +161,7 @@ def test_a_column_that_would_change_is_refused(stored, column):
 def test_mistakes_in_a_transform(stored):
     with pytest.raises(Invalid, match="Python objects"):
         stored.transform("echo", pl.DataFrame({"x": pl.Series([object()], dtype=pl.Object)}))
-    with pytest.raises(Invalid, match="one column"):
+    with pytest.raises(Invalid, match="given once"):
         stored.transform("echo", pd.DataFrame([[1, 2]], columns=["x", "x"]))
     with pytest.raises(TypeError, match="got dict"):
         stored.transform("features", COLUMNS)

@@ -155,6 +155,7 @@ def test_rows_of_arrays_keep_their_dtype(stored):
         (Rows([np.array([BIG], np.uint64), None]), "int64", [[BIG], []]),
         (Rows([np.array([1], np.uint64), np.array([2**63], np.uint64)]), "uint64", [[1], [2**63]]),
         (Rows([[1, 2**63]], np.uint64), "uint64", [[1, 2**63]]),
+        (Rows([np.ma.array([1], mask=[False])], np.uint64), "int64", [[1]]),
         (Rows(pa.array([[1], []]), np.int8), "int8", [[1], []]),
         (FlatRows(np.array([0, 2]), np.array(["007", "é"])), "object", [[], ["007", "é"]]),
         (FlatRows(np.array([0]), np.array([], object)), "object", [[]]),

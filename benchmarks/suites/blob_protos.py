@@ -14,7 +14,8 @@ from benchmarks.results import OURS, Figure
 from ops.kernels.arrays import Array
 from ops.pipeline.account import UNMETERED
 from ops.tables.tables import Index, Map
-from ops.values.dtypes import IDS, KEYS, NUMPY
+from ops.values.dtypes import IDS, NUMPY, TABLE
+from ops.values.foreign import adopt, release
 from ops.values.operands import Value
 from schemas.codecs.caffe2 import read_blob, write_blob
 from schemas.forms.values import write_value
@@ -23,11 +24,11 @@ EXCHANGE = "BlobProtos that each side reads from the other"
 
 
 def _export(value: Value) -> bytes:
-    return write_blob("blob", write_value(value))
+    return write_blob("blob", write_value(adopt(value, "blob")))
 
 
 def _import(written: bytes) -> Any:
-    return read_blob(written, LIMITS.values, UNMETERED.reserve)
+    return release(read_blob(written, LIMITS.values, UNMETERED.reserve))
 
 
 def cases(bench: Bench, caffe2: Callable[[], Caffe2]) -> Iterator[tuple[str, int, dict[str, Contender]]]:
@@ -89,7 +90,7 @@ def exchange(bench: Bench, caffe2: Caffe2) -> None:
     """Send each blob to Caffe2, look at it there, and read Caffe2's own serialisation of it back."""
     tensors = [
         tensor
-        for flat in map(_extremes, NUMPY)
+        for flat in (_extremes(row.name) for row in TABLE if row.caffe2_name)
         for tensor in (flat.reshape(2, 2), flat[:1].reshape(()), flat[:0].reshape(0, 3))
     ]
     for tensor in tensors:
@@ -103,7 +104,7 @@ def exchange(bench: Bench, caffe2: Caffe2) -> None:
         for got_keys, got_values in (caffe2.export_map()[1], _import(caffe2.call("serialize", "map")).export()):
             _same(np.sort(got_keys), np.sort(keys))
             _same(got_values[np.argsort(got_keys)], values[np.argsort(keys)])
-    indices = list(product(map(_extremes, KEYS), (False, True)))
+    indices = list(product(map(_extremes, (*IDS, "string")), (False, True)))
     for keys, frozen in indices:
         _exchange_index(caffe2, keys, frozen)
     counts = {"tensors": len(tensors), "maps": len(maps), "indices": len(indices)}
@@ -121,5 +122,5 @@ def _exchange_index(caffe2: Caffe2, keys: Array, frozen: bool) -> None:
     if frozen:
         caffe2.run("IndexFreeze", ["index"], ["index"])
     loaded = _import(caffe2.call("serialize", "index"))
-    _same(loaded.export()[0], known)
+    _same(release(loaded.export()[0]), known)
     check([loaded.max_elements, loaded.frozen], [9, frozen], "An index from Caffe2")

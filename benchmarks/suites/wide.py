@@ -128,7 +128,7 @@ class Case:
         self._is_stored = True
 
     def suits(self, way: str) -> bool:
-        has_rows = any("rows" in each.kinds for each in self.operator.inputs.values())
+        has_rows = any(each.kinds == ("rows",) for each in self.operator.inputs.values())
         if way == "/v2 binary":
             return not has_rows and all(output.kind == "tensor" for output in self.operator.outputs.values())
         return way == "JSON" or not self.inputs.variation.form
@@ -193,7 +193,7 @@ def _runs(case: Case) -> bool:
 
 def _sizes(rig: Rig, operator: Operator) -> None:
     bench, earlier = rig.bench, dict[str, tuple[int, Figure]]()
-    as_lists = any("rows" in each.kinds or each.dtypes == ("string",) for each in operator.inputs.values())
+    as_lists = any(each.kinds == ("rows",) or each.dtypes == ("string",) for each in operator.inputs.values())
     sizes = [10, 10_000, 100_000] if bench.quick else [10, 10_000, 100_000, 1_000_000, 10_000_000]
     plain = Variation(like_example=not _runs(Case(rig, Inputs(operator, _TRIAL_SIZE, Variation()))))
     for size in sizes if operator.inputs else sizes[:1]:

@@ -63,10 +63,12 @@ class Inputs:
         self.varied = operator.repeats and variation.lists != Variation.lists
         self._random = np.random.default_rng(0)
         picked = {each.picks for each in operator.inputs.values()}
+        cut = {name for each in operator.inputs.values() for name in each.cuts or ()}
         self.stored = [
             name
             for name, each in operator.inputs.items()
-            if {"map", "index"} >= set(each.kinds) or (each.reads_part and (name in picked or len(operator.inputs) > 1))
+            if {"map", "index"} >= set(each.kinds)
+            or (each.reads_part and name not in cut and (name in picked or len(operator.inputs) > 1))
         ]
         suffixes = [f"_{number}" for number in range(variation.lists)] if operator.repeats else [""]
         full = [name for name, each in operator.inputs.items() if name not in self.stored and each.cuts is None]
@@ -86,7 +88,7 @@ class Inputs:
             return self.lengths()
         if declared.picks:
             return self.ranks(self.table_size if declared.picks in self.stored else self.rows)
-        if "rows" in declared.kinds:
+        if declared.kinds == ("rows",):
             return {"rows": split(self.lengths(), self.keys(self.ranks(self.count)))}
         if "tensor" not in declared.kinds:
             return self._table(declared)

@@ -63,9 +63,21 @@ def _from_pandas(column: Any, wants: Wanted, field: str) -> Any:
     is_float = isinstance(column.dtype, np.dtype) and column.dtype.kind == "f"
     stays_float = is_float and (wants.declared is None or wants.declared.dtype in FLOATS)
     try:
-        return pa.array(column, from_pandas=not stays_float)
+        return _exactly(column, from_pandas=not stays_float)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeEncodeError) as error:
         raise Invalid(f"The column has no one type that holds it exactly: {error}", field, code="wrong_type") from None
+
+
+def _exactly(column: Any, *, from_pandas: bool) -> Any:
+    try:
+        array = pa.array(column, from_pandas=from_pandas)
+    except OverflowError:
+        # Arrow takes Python's integers for int64.
+        array = pa.array(column, pa.uint64(), from_pandas=True)
+    # Arrow would cut the fraction off a float16 among integers.
+    if pa.types.is_integer(array.type) and sys.modules["pandas"].api.types.infer_dtype(column).startswith("mixed"):
+        raise TypeError("it mixes integers with other values")
+    return array
 
 
 def write_frame(outputs: Mapping[str, Value], like: Any) -> Any:

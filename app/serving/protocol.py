@@ -39,6 +39,8 @@ class GuardedProtocol(HttpToolsProtocol):
             self._deadline.cancel()
             self._deadline = None
         super().on_headers_complete()
+        # Otherwise trailers would join the request's headers.
+        self.headers = []
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0

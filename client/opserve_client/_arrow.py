@@ -79,10 +79,14 @@ def _from_pandas(column: Any, declared: object) -> Any:
     is_float = isinstance(column.dtype, np.dtype) and column.dtype.kind == "f"
     nan_is_a_value = is_float and (declared is None or str(declared).lower() in _FLOATS)
     try:
-        return pa.array(column, from_pandas=not nan_is_a_value)
+        array = pa.array(column, from_pandas=not nan_is_a_value)
     except OverflowError:
         # Arrow takes Python's integers for int64.
-        return pa.array(column, pa.uint64(), from_pandas=True)
+        array = pa.array(column, pa.uint64(), from_pandas=True)
+    # Arrow would cut the fraction off a float16 among integers.
+    if pa.types.is_integer(array.type) and sys.modules["pandas"].api.types.infer_dtype(column).startswith("mixed"):
+        raise TypeError("it mixes integers with other values")
+    return array
 
 
 def _to_batch(table: pa.Table) -> pa.RecordBatch:

@@ -193,3 +193,8 @@ Client({server.url!r}).session({session!r}).run_pipeline("features", records=[{{
 print(sorted({{"pandas", "polars", "pyarrow"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_a_fraction_among_python_integers_is_not_cut_off(shop):
+    with pytest.raises(Invalid, match="mixes integers"):
+        shop.transform("echo", pd.DataFrame({"x": pd.Series([1, np.float16(0.5)], dtype=object)}))

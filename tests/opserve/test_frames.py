@@ -151,3 +151,10 @@ opserve.run("Less", x=[1], y=2)
 print(sorted({"pyarrow", "pandas", "polars"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True, timeout=60) == "[]\n"
+
+
+def test_a_column_of_python_objects_keeps_every_value_or_is_refused():
+    top = pd.Series([2**64 - 1, None, 1], dtype=object)
+    assert opserve.run("FillMissing", x=top, value=0)["out"].tolist() == [2**64 - 1, 0, 1]
+    with pytest.raises(opserve.Invalid, match="no one type"):
+        opserve.run("IsMissing", x=pd.Series([1, np.float16(0.5)], dtype=object))

@@ -5,10 +5,12 @@ import re
 import httpx
 import pytest
 
-from app.main import ENDPOINTS
+from app.http.route import Route
+from app.main import app
 from tests.calls import blob_path, call, map_of, ok, refused, run
 from tests.servers import Server, opserve, wait_until
 
+ENDPOINTS = [route for route in app.routes if isinstance(route, Route)]
 KEYS = "shop:shop-secret, shop:shop-reader:read,news:news-secret"
 GROW = {
     "inputs": ["keys"],

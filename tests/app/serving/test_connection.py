@@ -73,6 +73,11 @@ def test_a_chunked_body_with_a_trailer(wire):
     assert [wire.reply(), wire.reply()] == [(200, ANSWER)] * 2
 
 
+def test_connect_opens_no_tunnel(wire):
+    wire.send(b"CONNECT /v1/ops/Not HTTP/1.1\r\n\r\n")
+    assert wire.reply()[0] == 405
+
+
 def test_an_offer_of_http2_is_declined_and_the_body_still_read(wire):
     wire.send(
         request(b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n") + request()
@@ -92,14 +97,13 @@ def test_the_connection_survives_a_body_that_was_refused_unread(wire):
         (request(b"Connection: close\r\n") + request(), 200),
         (request(b"Expect: 100-continue\r\n", path=b"/v1/ops/Nothing").removesuffix(BODY), 404),
         (b"nonsense\r\n\r\n", 400),
-        (b"CONNECT /v1/ops/Not HTTP/1.1\r\n\r\n", 400),
         (request(b"Content-Length: 1\r\n"), 400),
         (b"POST /v1/ops/Not HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n", 400),
         (b"GET / HTTP/1.1\r\nCookie: ".ljust(64 * 1024 + 1, b"x"), 400),
         (request(b"Connection: close\r\n", bytes(20_000_000), path=b"/v1/ops/Nothing"), 404),
         (request(b"Connection: close\r\n").replace(b"Length: ", b"Length: " + b"0" * 5000), 200),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_the_last_reply_of_a_connection(wire, sent, status):
     wire.send(sent)

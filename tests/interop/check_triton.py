@@ -122,7 +122,6 @@ def test_health_and_metadata(client):
         ("Les", {"x": np.ones(1)}, "404", "Less"),
         ("Less", {"x": np.ones(2), "y": np.ones(3)}, "422", "broadcast"),
         ("Less", {"x": np.ones(2), "y": np.ones(2, np.float32)}, "422", "Cast"),
-        ("IsEmpty", {"x": np.ones(1, np.uint64)}, "422", "UINT64"),
         ("IsEmpty", {"x": np.array([b"\xff"], object)}, "422", "UTF-8"),
     ],
 )

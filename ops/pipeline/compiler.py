@@ -70,7 +70,7 @@ class _Compiler:
         self._tables = {key: value for key, value in roots.items() if isinstance(value, Table)}
         self._first = 1 + len(blobs)
         self._template: list[Any] = []
-        # Where each value is, by its key or by how it was derived.
+        # Where each value is, by its key or by how it was derived. Only a key may be a pair of a number and a name.
         self._slots: dict[Hashable, int] = {key: 1 + number for number, key in enumerate(plan.blobs)}
         # For each value that is a row of a stacked result, the names of all its rows.
         self._stacked: dict[Key, tuple[str | None, ...]] = {}
@@ -185,8 +185,8 @@ class _Compiler:
         slots = {bound.name: self._operand(typed, bound) for bound in binding.inputs if bound.name in step.sources}
         for name, lengths in typed.settled.split.items():
             rows = slots[name]
-            counts = self._once((rows, "lengths"), partial(self._derive, [rows], attrgetter("lengths"), step))
-            slots[name] = self._once((rows, "values"), partial(self._derive, [rows], attrgetter("values"), step))
+            counts = self._once(("lengths", rows), partial(self._derive, [rows], attrgetter("lengths"), step))
+            slots[name] = self._once(("values", rows), partial(self._derive, [rows], attrgetter("values"), step))
             if slots.setdefault(lengths, counts) != counts:
                 self._derive([slots[lengths], counts], partial(require_same_lengths, field=f"inputs.{name}"), step)
         targets = [self._new_slot() for _ in step.targets]

@@ -15,7 +15,7 @@ from ops.pipeline.inference import Known, TypedStep, infer_steps, prepare
 from ops.pipeline.inputs import check_names, conform
 from ops.pipeline.lifting import require_same_lengths
 from ops.pipeline.plan import Key, Plan, Step
-from ops.pipeline.stacking import in_groups, stack
+from ops.pipeline.stacking import Unstackable, in_groups, stack
 from ops.tables.tables import Tables
 from ops.values.dtypes import ANY_INTEGER, DIGITS
 from ops.values.frames import Grid
@@ -51,7 +51,11 @@ def compile_plan(
 ) -> Program:
     """The inputs and blobs are a sample of those that it will be run on."""
     check_names(plan, inputs)
-    return _Compiler(plan, inputs, blobs, limits).compile(stacking=stacking)
+    try:
+        return _Compiler(plan, inputs, blobs, limits).compile(stacking=stacking)
+    except Unstackable:
+        # Literal keys are int64 or uint64 by their values, so like steps can differ in that.
+        return _Compiler(plan, inputs, blobs, limits).compile(stacking=False)
 
 
 def specs_of_roots(plan: Plan, inputs: Mapping[str, Any], blobs: Sequence[Value]) -> Known:

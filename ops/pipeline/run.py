@@ -13,7 +13,7 @@ from ops.pipeline.compiler import Program, compile_plan, specs_of_roots
 from ops.pipeline.inference import infer_steps
 from ops.pipeline.inputs import content_of, size_class, type_key
 from ops.pipeline.plan import Plan, require_changeable
-from ops.pipeline.stacking import Uneven
+from ops.pipeline.stacking import Unstackable
 from ops.values.dtypes import NUMPY
 from ops.values.foreign import PlainRows, adopt
 from ops.values.frames import Frame, Grid
@@ -130,12 +130,12 @@ class Run:
                 if account.worked > account.quiet:
                     for slot in frees:
                         values[slot] = None
-        except (Invalid, Uneven) as error:
+        except (Invalid, Unstackable) as error:
             if not self._program.stacks:
                 raise step.locate(cast(Invalid, error)) if step else error from None
             # Stacked steps change nothing. One by one, they take columns of any lengths, and say whose fault it is.
             account.made = 0
-            self._start(self._compile(stacking=False, remember=isinstance(error, Uneven)))
+            self._start(self._compile(stacking=False, remember=isinstance(error, Unstackable)))
             return self.advance(allowance)
         except Refusal as refusal:
             raise step.locate(refusal) if step else refusal from None

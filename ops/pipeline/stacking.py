@@ -14,10 +14,12 @@ from ops.values.spec import Spec
 from ops.values.strings import cells_of, on_one_text, with_cells
 
 _FEWEST = 3
+# A stack is a copy that no limit counts, and any number of steps may take the same column.
+_MOST = 128
 
 
-class Uneven(Exception):
-    """Columns that were of one length when the plan was compiled are not this time."""
+class Unstackable(Exception):
+    """Columns that looked alike when the plan was compiled differ in length or dtype, or are too long."""
 
 
 def in_groups(
@@ -39,7 +41,8 @@ def in_groups(
         groups.setdefault((depth, likeness or each.step), []).append(each)
     if all(len(group) < _FEWEST for group in groups.values()):
         return [[each] for each in typed]
-    ordered = [groups[key] for key in sorted(groups, key=itemgetter(0))]
+    by_depth = [groups[key] for key in sorted(groups, key=itemgetter(0))]
+    ordered = [group[start : start + _MOST] for group in by_depth for start in range(0, len(group), _MOST)]
     return [part for group in ordered for part in ([group] if len(group) >= _FEWEST else ([each] for each in group))]
 
 
@@ -74,8 +77,8 @@ def _likeness(plan: Plan, typed: TypedStep, tables: Mapping[Key, Any]) -> Hashab
 
 def stack(columns: Sequence[Column]) -> Column:
     """One row for each column. A scalar makes a row of one."""
-    if len({(column.shape, column.dtype) for column in columns}) > 1:
-        raise Uneven
+    if columns[0].size > MOST_STACKED_ROWS or len({(column.shape, column.dtype) for column in columns}) > 1:
+        raise Unstackable
     valid = None
     if Masked in map(type, columns):
         complete = np.ones(columns[0].shape, bool)

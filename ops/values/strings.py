@@ -1,6 +1,7 @@
 """A tensor of strings, with no Python object for each."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
@@ -139,14 +140,18 @@ def on_one_text(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     columns = cast(Sequence[Strings], tensors)
     if all(each.text is first.text for each in columns):
         return tensors
-    # A few strings of a long text are cheaper to copy out than the text is.
-    columns = [each.copy() if len(each.text) > 2 * each.text_bytes + 64 else each for each in columns]
-    require_addressable(sum(len(each.text) for each in columns))
-    text, start, moved = np.concatenate([*(each.text for each in columns), _GAP]), 0, []
+    wanted: Counter[int] = Counter()
+    for each in columns:
+        wanted[id(each.text)] += each.text_bytes
+    # A few strings of a long text are cheaper to copy out than the text is. A text that is shared is taken once.
+    columns = [each.copy() if len(each.text) > 2 * wanted[id(each.text)] + 64 else each for each in columns]
+    texts = {id(each.text): each.text for each in columns}
+    starts = dict(zip(texts, itertools.accumulate(map(len, texts.values()), initial=0), strict=False))
+    require_addressable(sum(map(len, texts.values())))
+    text, moved = np.concatenate([*texts.values(), _GAP]), []
     for each in columns:
         moved.append(Strings(np.empty_like(each.spans), text))
-        move_spans(each.spans.ravel(), start, moved[-1].spans.ravel())
-        start += len(each.text)
+        move_spans(each.spans.ravel(), starts[id(each.text)], moved[-1].spans.ravel())
     return moved
 
 

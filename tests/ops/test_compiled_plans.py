@@ -3,13 +3,17 @@
 import tracemalloc
 
 import numpy as np
+import pytest
 
 from ops.pipeline.plan import Planner
 from ops.pipeline.run import Blobs, Run
+from ops.tables.tables import Index, Map
 from ops.values.columns import Rows
 from ops.values.foreign import release
 from ops.values.operands import BlobRef
 from ops.values.spec import ShapeLimits
+from ops.values.strings import Strings
+from schemas.forms.elements import Elements
 from tests.operators import OPERATORS
 
 MEGABYTE = 2**20
@@ -58,3 +62,26 @@ def test_the_parts_of_rows_are_not_mistaken_for_another_steps_blobs():
         "values": np.array([70, 80]),
     }
     assert lists_of(outputs_of(plan_of([], steps), {}, blobs)) == {"sums": [3, 4], "other": [[70], [80]]}
+
+
+def test_like_steps_take_literal_keys_of_either_sign():
+    keys = [1, 2**64 - 1, -1]
+    table = Map.of(np.array(keys[:2], np.uint64), np.array([5, 6]))
+    steps = [("MapLookup", {"map": table, "keys": Elements([key], "keys")}, {"values": str(key)}) for key in keys]
+    assert list(lists_of(outputs_of(plan_of([], steps), {})).values()) == [[5], [6], [-1]]
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: Strings.of(["a" * 2**17] * 2), lambda: np.zeros(16384)], ids=["long strings", "long columns"]
+)
+def test_many_steps_on_the_same_columns_do_not_copy_them_all_at_once(make):
+    steps = [("IsMissing", {"x": "xy"[number % 2]}, {"out": f"v{number}"}) for number in range(600)]
+    assert peak_of(plan_of(["x", "y"], steps), {"x": make(), "y": make()}) < 48 * MEGABYTE
+
+
+def test_columns_that_have_grown_since_compiling_are_not_stacked():
+    steps = [("IndexStore", {"index": blob("index")}, {"items": "keys"})]
+    steps += [("IsMissing", {"x": "keys"}, {"out": f"v{number}"}) for number in range(50)]
+    plan, small, large = plan_of([], steps), Index.of(np.arange(2)), Index.of(np.arange(200_000))
+    outputs_of(plan, {}, {"index": small})
+    assert peak_of(plan, {}, {"index": large}) < 24 * MEGABYTE

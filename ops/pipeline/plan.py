@@ -105,7 +105,7 @@ class Plan:
         _require_defined(
             outputs, {*self.inputs, *filter(None, chain(*(step.targets for step in self.steps)))}, "outputs"
         )
-        needed: set[Key | None] = {*outputs, *(change.key for change in self.in_place)}
+        needed: set[Key | None] = {*outputs, *({change.key for change in self.in_place} - self.literals.keys())}
         steps = []
         for step in reversed(self.steps):
             if not needed.isdisjoint((*step.targets, *step.changed.values())):

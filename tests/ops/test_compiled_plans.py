@@ -85,3 +85,9 @@ def test_columns_that_have_grown_since_compiling_are_not_stacked():
     plan, small, large = plan_of([], steps), Index.of(np.arange(2)), Index.of(np.arange(200_000))
     outputs_of(plan, {}, {"index": small})
     assert peak_of(plan, {}, {"index": large}) < 24 * MEGABYTE
+
+
+def test_chosen_outputs_skip_look_ups_in_an_index_that_the_pipeline_holds():
+    index = Index.of(np.array([7, 8]), frozen=True)
+    steps = [("IndexGet", {"index": index, "keys": name}, {"ids": f"{name}_id"}) for name in "xy"]
+    assert lists_of(outputs_of(plan_of(["x", "y"], steps).selecting(["x_id"]), {"x": np.array([8])})) == {"x_id": [2]}

@@ -13,6 +13,7 @@ import xxhash
 
 from ops.tables.tables import Index, Map
 from ops.values.dtypes import ALL, BOUNDS, FLOATS, IDS, KEYS, NUMBERS
+from ops.values.foreign import PlainRows
 
 CASES = {}
 
@@ -136,7 +137,7 @@ def cast(chance, name):
 @case("MergeIdLists")
 def merge(chance, name):
     dtype, rows, order = (
-        chance.choice(IDS),
+        chance.choice([*IDS, "uint32", "uint64", "string"]),
         len(some_lengths(chance)),
         chance.choice(["ascending", "first_seen", "last_seen"]),
     )
@@ -264,12 +265,42 @@ def pool(chance, name):
 
 @case("Gather")
 def gather(chance, name):
-    _, items, data, *_ = ragged(chance)
+    lengths, items, data, *_ = ragged(chance)
+    if chance.random() < 0.5:
+        items, data = cut(items, lengths), PlainRows(ids(chance, lengths), data)
     wrap = chance.random() < 0.5
     picks = [chance.randint(-len(items) - 1, len(items)) for _ in range(chance.randrange(3))]
     valid = all((-len(items) if wrap else 0) <= pick < len(items) for pick in picks)
     expected = [[items[pick] for pick in picks]] if valid else None
     return {"data": data, "indices": ids(chance, picks)}, {"negative": "wrap" if wrap else "error"}, expected
+
+
+@case("MakeRows")
+def make_rows(chance, name):
+    lengths, items, data, *_ = ragged(chance)
+    if chance.random() < 0.1:
+        return {"lengths": ids(chance, [*lengths, 1]), "values": data}, {}, None
+    counts = tensor(lengths, chance.choice([*IDS, "uint16", "uint32", "uint64"]))
+    return {"lengths": counts, "values": data}, {}, [cut(items, lengths)]
+
+
+@case("FillMissing", "IsMissing")
+def missing(chance, name):
+    dtype, lengths = chance.choice(ALL), some_lengths(chance)
+    written = elements(chance, dtype, sum(lengths))
+    nulls = [chance.random() < 0.3 for _ in written]
+    x = np.ma.MaskedArray(tensor(written, dtype), nulls)
+    gaps = [null or item != item for item, null in zip(written, nulls, strict=True)]
+    in_rows = chance.random() < 0.5
+    inputs = {"x": PlainRows(ids(chance, lengths), x) if in_rows else x}
+    if name == "IsMissing":
+        return inputs, {}, [cut(gaps, lengths) if in_rows else gaps]
+    # Rows get a value each.
+    values = elements(chance, dtype, len(lengths) if in_rows else len(written))
+    fillers = joined([value] * length for value, length in zip(values, lengths, strict=True)) if in_rows else values
+    filled = [filler if gap else item for item, gap, filler in zip(written, gaps, fillers, strict=True)]
+    inputs["value"] = tensor(values, dtype, 1 if in_rows else None)
+    return inputs, {}, [cut(filled, lengths) if in_rows else filled]
 
 
 @case("Unique")

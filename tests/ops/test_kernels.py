@@ -10,11 +10,11 @@ from ops.pipeline.inference import infer_steps
 from ops.pipeline.plan import plan_call
 from ops.pipeline.run import Blobs, Run
 from ops.tables.tables import Map
-from ops.values.foreign import adopt, release
+from ops.values.foreign import PlainRows, adopt, release
 from ops.values.operands import BlobRef, Table, spec_of
 from ops.values.spec import ShapeLimits, fits_shape
 from tests.operators import OPERATORS
-from tests.ops.models import CASES
+from tests.ops.models import CASES, joined
 
 LIMITS = ShapeLimits(32, 2**30)
 
@@ -50,6 +50,9 @@ def test_kernel_agrees_with_its_model(name):
         for result, wanted in zip(apply(name, inputs, args), expected, strict=True):
             if isinstance(result, Map):
                 assert list(zip(*map(release, result.export()), strict=True)) == list(wanted.items()), seed
+            elif isinstance(result, PlainRows) and result.values.dtype.kind == "f":
+                assert result.lengths.tolist() == list(map(len, wanted)), seed
+                np.testing.assert_array_equal(result.values.ravel(), np.ravel(joined(wanted)), err_msg=str(seed))
             elif isinstance(result, np.ndarray) and result.dtype.kind == "f":
                 np.testing.assert_allclose(result.ravel(), np.ravel(wanted), rtol=1e-6, err_msg=str(seed))
             else:

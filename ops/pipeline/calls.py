@@ -11,7 +11,7 @@ from ops.kernels.segments import check_positions
 from ops.pipeline.account import Account
 from ops.pipeline.binding import Binding
 from ops.pipeline.inference import TypedStep
-from ops.pipeline.lifting import lift
+from ops.pipeline.lifting import lift, repeated_bytes, repeated_text
 from ops.pipeline.ordering import requiring_one_order
 from ops.pipeline.plugins import as_built_in
 from ops.values.casting import convert
@@ -81,6 +81,8 @@ class Call:
         work, made, claimed, open_ended = self._costs.get(shapes) or self._measure(operands, shapes)
         for at in self._texts:
             work += text_bytes(operands[at])
+        if self._lifted and self._texts:
+            work += repeated_text(operands)
         if self._checks or (open_ended and self._extent):
             if account.worked + work > account.quiet and not account.admit(work, made, 0):
                 return False
@@ -108,7 +110,7 @@ class Call:
     def _measure(self, operands: Sequence[Any], shapes: tuple[Shape, ...]) -> Cost:
         specs = [spec_of(operand) for operand in operands]
         promised = [spec for spec in self._binding.infer(specs, self._args, lifted=self._lifted) if spec]
-        reads = scratch = 0
+        reads, scratch = 0, repeated_bytes(operands) if self._lifted else 0
         for at, (_, declared, _) in self._read:
             reads += specs[at].weight
             scratch += _SCRATCH_BYTES * (specs[at].size or 0) * (declared.needs_scratch or self._lifted)

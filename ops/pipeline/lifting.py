@@ -3,16 +3,18 @@
 Rows broadcast as a tensor of shape [rows, null, ...] would, where only a size of 1 can meet the null.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ops.errors import Invalid, show_shape
+from ops.kernels.text import LONGEST_STRING
 from ops.values.columns import Lengths, Rows, masked, unmasked
 from ops.values.operands import Table
 from ops.values.spec import Spec, common_extent
+from ops.values.strings import Strings, Tensor, cells_of
 
 
 def as_items(specs: Sequence[Spec], fields: Sequence[str]) -> tuple[list[Spec], int | None]:
@@ -41,6 +43,28 @@ def as_items(specs: Sequence[Spec], fields: Sequence[str]) -> tuple[list[Spec], 
 
 def _aligned(shape: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
     return (1,) * (rank - len(shape)) + shape
+
+
+def _per_row(operands: Sequence[Any]) -> Iterator[tuple[Tensor, Lengths]]:
+    """The tensors that are repeated for each item of a row. The operands' shapes must have been checked."""
+    rows = next(operand for operand in operands if type(operand) is Rows)
+    for operand in operands:
+        if not isinstance(operand, Rows | Table) and _aligned(operand.shape, len(rows.shape))[0] > 1:
+            yield unmasked(operand)[0], rows.lengths
+
+
+def repeated_bytes(operands: Sequence[Any]) -> int:
+    """What repeating allocates: the copies, and a row number for each item."""
+    return sum(lengths.total * (8 + cells_of(each).nbytes // len(each)) for each, lengths in _per_row(operands))
+
+
+def repeated_text(operands: Sequence[Any]) -> int:
+    """The bytes of the strings that are repeated. They are not copied, but may be read each time."""
+    total = 0.0
+    for each, lengths in _per_row(operands):
+        if isinstance(each, Strings):
+            total += ((each.spans & LONGEST_STRING).reshape(len(each), -1).sum(1, float) * lengths.counts).sum()
+    return int(total)
 
 
 def lift(function: Callable[..., Any], fields: Sequence[str]) -> Callable[..., Any]:

@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from ops.pipeline.account import Meter
 from ops.pipeline.plan import Planner
 from ops.pipeline.run import Blobs, Run
 from ops.tables.tables import Index, Map
@@ -91,3 +92,27 @@ def test_chosen_outputs_skip_look_ups_in_an_index_that_the_pipeline_holds():
     index = Index.of(np.array([7, 8]), frozen=True)
     steps = [("IndexGet", {"index": index, "keys": name}, {"ids": f"{name}_id"}) for name in "xy"]
     assert lists_of(outputs_of(plan_of(["x", "y"], steps).selecting(["x_id"]), {"x": np.array([8])})) == {"x_id": [2]}
+
+
+class Tally(Meter):
+    worked = reserved = 0
+
+    def check_work(self, size):
+        self.worked = size
+
+    def reserve(self, size):
+        self.reserved += size
+
+
+def tally_of_equal(items, per_row):
+    """For two rows that share the items."""
+    plan, tally = plan_of(["x", "y"], [("Equal", {"x": "x", "y": "y"}, {"out": "out"})]), Tally()
+    rows = Rows.checked(np.array([1, len(items) - 1]), items, "")
+    Run(plan, {"x": rows, "y": per_row}, ShapeLimits(32, 2**30), tally).outputs()
+    return tally
+
+
+def test_a_value_for_each_row_is_charged_for_each_item_that_it_meets():
+    assert tally_of_equal(np.zeros((1000, 1)), np.zeros((2, 1, 1000))).reserved >= 8 * 1000 * 1000
+    texts = Strings.of(["", "a" * 10_000]).reshape(2, 1, 1)
+    assert tally_of_equal(Strings.of([""] * 2000).reshape(1000, 2), texts).worked >= 999 * 10_000

@@ -2,9 +2,11 @@
 
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import chain
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +15,17 @@ from ops.errors import Invalid, member, quote, unknown_name
 from ops.kernels.arrays import Array
 from ops.kernels.segments import join_runs
 from ops.kernels.text import LONGEST_STRING
-from ops.values.columns import Column, Lengths, Rows
+from ops.values.columns import Column, Lengths, Rows, masked, unmasked
 from ops.values.dtypes import FLOATS
 from ops.values.frames import Frame, Grid, Wanted
-from ops.values.operands import Operand
+from ops.values.operands import Operand, Untyped
+from ops.values.strings import cells_of, with_cells
 from schemas.forms.cells import FLOAT, LIST, NULL, Cells, Misfit
 from schemas.forms.elements import Elements
 from schemas.forms.scanned import ScannedArray
+
+# Beyond this, a small body could stand for a vast table of Python objects.
+_MOST_CELLS_PER_MEMBER = 4
 
 
 def require_known(
@@ -65,17 +71,66 @@ class RecordList(Frame):
             lambda name: next(row for row, each in enumerate(records) if name in map(str, each)),
         )
         reserve(24 * len(records) * len(wanted))
-        for name, wants in wanted.items():
-            if wants.needed and name not in beside:
-                written = [record.get(name) for record in records]
-                types = set(map(type, written))
-                if ScannedArray in types:
-                    written = [each.as_list() if type(each) is ScannedArray else each for each in written]
-                has_lists = not types.isdisjoint((list, ScannedArray))
-                inputs[name] = column_of_records(
-                    written, name, wants, has_lists=has_lists, is_absent=types <= {type(None)}
-                )
-        return inputs
+        needed = {name: wants for name, wants in wanted.items() if wants.needed and name not in beside}
+        if len(records) * len(needed) <= _MOST_CELLS_PER_MEMBER * sum(map(len, records)):
+            return inputs | {name: self._column(name, wants) for name, wants in needed.items()}
+        present: defaultdict[str, list[int]] = defaultdict(list)
+        for row, record in enumerate(records):
+            for name in record:
+                present[name].append(row)
+        return inputs | {name: self._sparse_column(name, wants, present[name]) for name, wants in needed.items()}
+
+    def _column(self, name: str, wants: Wanted, records: Iterable[Any] | None = None) -> Operand:
+        written = [record.get(name) for record in (self._records if records is None else records)]
+        types = set(map(type, written))
+        if ScannedArray in types:
+            written = [each.as_list() if type(each) is ScannedArray else each for each in written]
+        has_lists = not types.isdisjoint((list, ScannedArray))
+        return column_of_records(written, name, wants, has_lists=has_lists, is_absent=types <= {type(None)})
+
+    def _sparse_column(self, name: str, wants: Wanted, rows: list[int]) -> Operand:
+        """It costs Python only the rows that have the member. Any fault is left to the whole column, to place it."""
+        whole, count = partial(self._column, name, wants), len(self._records)
+        try:
+            present: Any = self._column(name, wants, map(self._records.__getitem__, rows))
+        except Invalid:
+            return whole()
+        if type(present) is Rows:
+            counts = present.values.row_lengths = _spread(present.lengths.counts, rows, count)
+            return Rows(Lengths(counts, "records"), present.values)
+        return _Sparse(present, rows, count, whole) if len(present.shape) == 1 else whole()
+
+
+def _spread(values: Array, rows: list[int], count: int) -> Array:
+    spread = np.zeros(count, values.dtype)
+    spread[rows] = values
+    return spread
+
+
+class _Sparse(Untyped):
+    """A column that is missing but for certain rows."""
+
+    def __init__(self, present: Elements, rows: list[int], count: int, whole: Callable[[], Any]) -> None:
+        self._present, self._rows, self._whole, self.shape = present, rows, whole, (count,)
+
+    @property
+    def content(self) -> str:
+        return self._present.content
+
+    def to(self, dtype: str) -> Column:
+        return self._column(methodcaller("to", dtype))
+
+    def declared_as(self, dtype: str) -> Column:
+        return self._column(methodcaller("declared_as", dtype))
+
+    def _column(self, convert: Callable[[Elements], Column]) -> Column:
+        try:
+            values, valid = unmasked(convert(self._present))
+        except Invalid:
+            return convert(self._whole())
+        spread = partial(_spread, rows=self._rows, count=self.shape[0])
+        valid = np.ones(len(values), bool) if valid is None else valid
+        return masked(with_cells(values, spread(cells_of(values))), spread(valid))
 
 
 class Sheet(NamedTuple):

@@ -64,12 +64,15 @@ class RecordList(Frame):
     ) -> Mapping[str, Any]:
         records, inputs = self._records, dict(beside)
         names = dict.fromkeys(chain.from_iterable(records))
-        require_known(
-            map(str, names),
-            wanted,
-            beside,
-            lambda name: next(row for row, each in enumerate(records) if name in map(str, each)),
-        )
+
+        def row_of(name: object) -> int:
+            return next(row for row, record in enumerate(records) if name in record)
+
+        for name in names:
+            if type(name) is not str:
+                detail = f"A member's name is a string; got {quote(name)}."
+                raise Invalid(detail, f"records[{row_of(name)}]", code="invalid_name")
+        require_known(names, wanted, beside, row_of)
         reserve(24 * len(records) * len(wanted))
         needed = {name: wants for name, wants in wanted.items() if wants.needed and name not in beside}
         if len(records) * len(needed) <= _MOST_CELLS_PER_MEMBER * sum(map(len, records)):

@@ -55,3 +55,9 @@ def test_absent_members_make_no_python_objects():
         tracemalloc.stop()
     assert peak < len(wanted) * len(records)
     assert standalone(columns["1"]).tolist()[:3] == [None, 1, None]
+
+
+def test_a_member_whose_name_is_no_string_is_not_taken_for_absent():
+    with pytest.raises(Invalid) as refusal:
+        columns_of([{"1": 4}, {1: 5}], {"1": Wanted(None, as_rows=False)})
+    assert (refusal.value.code, refusal.value.field) == ("invalid_name", "records[1]")

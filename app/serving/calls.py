@@ -17,7 +17,7 @@ from app.store.transaction import Transaction
 from app.store.view import Access, View
 from ops.declare.registry import Registry
 from ops.errors import Invalid, member, quote, unknown_name
-from ops.pipeline.plan import Plan
+from ops.pipeline.plan import Key, Plan
 from ops.pipeline.run import Blobs, Run
 from ops.tables.keytable import SealedError
 from ops.values.frames import Frame
@@ -185,6 +185,8 @@ class Runner:
         for name in call.save:
             if name not in plan.outputs:
                 raise unknown_name("output", name, plan.outputs, member("save", name))
+        if view and plan.in_place and call.outputs is not None:
+            plan = plan.selecting(plan.outputs, _frozen(plan, view))
         blobs, versions = _blobs_of(plan, call, view) if view else (None, None)
         run = Run(plan, call.inputs, self._limits.results, client.claim, blobs, call.frame)
         if not run.advance(EVENT_LOOP_BYTES):
@@ -208,6 +210,11 @@ class Runner:
             outputs = {name: saved.get(name) or outputs[name] for name in values}
             versions = _versions(view)
         return {"outputs": outputs, "versions": versions} if versions else {"outputs": outputs}
+
+
+def _frozen(plan: Plan, view: View) -> frozenset[Key]:
+    heads = {key: view.find(BLOBS + reference.name) for key, reference in plan.blobs.items()}
+    return frozenset(key for key, head in heads.items() if head and head.frozen)
 
 
 def _blobs_of(plan: Plan, call: Call, view: View) -> _Found:

@@ -70,7 +70,7 @@ class Plan:
         ]
         # Compiled forms, by the types of the inputs and blobs.
         self.programs: dict[Hashable, Any] = {}
-        self._selections: dict[tuple[str, ...], Plan] = {}
+        self._selections: dict[Hashable, Plan] = {}
 
     def references(self, inputs: Mapping[str, object]) -> dict[Key, BlobRef]:
         """The blobs that a run with these inputs uses."""
@@ -91,29 +91,43 @@ class Plan:
         unused = dict.fromkeys(self.optional, Wanted(None, as_rows=False, needed=False))
         return {name: Wanted(declared, name in as_rows) for name, declared in self.inputs.items()} | unused
 
-    def selecting(self, outputs: Sequence[str]) -> "Plan":
-        """Gives these values, of any steps, and runs only what they need and the steps that change a blob."""
-        wanted = tuple(dict.fromkeys(outputs))
+    def selecting(self, outputs: Sequence[str], frozen: frozenset[Key] = frozenset()) -> "Plan":
+        """Gives these values, of any steps, and runs only what they need and the steps that change a blob.
+
+        A look-up in one of the `frozen` indices changes nothing.
+        """
+        wanted = (tuple(dict.fromkeys(outputs)), frozen)
         selected = self._selections.get(wanted)
         if selected is None:
             if len(self._selections) >= _REMEMBERED_SELECTIONS:
                 self._selections.clear()
-            selected = self._selections[wanted] = self._select(wanted)
+            selected = self._selections[wanted] = self._select(*wanted)
         return selected
 
-    def _select(self, outputs: Sequence[str]) -> "Plan":
+    def _select(self, outputs: Sequence[str], frozen: frozenset[Key]) -> "Plan":
         _require_defined(
             outputs, {*self.inputs, *filter(None, chain(*(step.targets for step in self.steps)))}, "outputs"
         )
-        needed: set[Key | None] = {*outputs, *({change.key for change in self.in_place} - self.literals.keys())}
+        needed: set[Key | None] = {
+            *outputs,
+            *(
+                {change.key for change in self.in_place if change.always or change.key not in frozen}
+                - self.literals.keys()
+            ),
+        }
         steps = []
         for step in reversed(self.steps):
-            if not needed.isdisjoint((*step.targets, *step.changed.values())):
+            changed = [
+                key
+                for name, key in step.changed.items()
+                if key not in frozen or step.binding.operator.inputs[name].changes == "always"
+            ]
+            if not needed.isdisjoint((*step.targets, *changed)):
                 steps.append(step)
                 needed.update(step.sources.values())
         constants = {key: value for key, value in (self.literals | self.blobs).items() if key in needed}
         inputs = {name: declared for name, declared in self.inputs.items() if name in needed}
-        return Plan(inputs, steps[::-1], list(outputs), constants, self.inputs.keys() - inputs.keys())
+        return Plan(inputs, steps[::-1], list(outputs), constants, self.wanted.keys() - inputs.keys())
 
 
 def locate(refusal: Refusal, place: str | None, operator: str | None) -> Refusal:

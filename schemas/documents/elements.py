@@ -39,4 +39,5 @@ Element = TypeAliasType(
     ],
 )
 Column = Annotated[Any, ShownAs(lambda: list[IntegerOrString])]
-FlatData = Annotated[Any, ShownAs(lambda: list[Element | None])]
+FlatData = Annotated[Any, ShownAs(lambda: list[Element])]
+DataWithGaps = Annotated[Any, ShownAs(lambda: list[Element | None])]

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, WithJsonSchema, with_config
 from typing_extensions import TypeAliasType, TypedDict
 
 from ops.values.dtypes import ALL
-from schemas.documents.elements import Column, Count, Double, FlatData
+from schemas.documents.elements import Column, Count, DataWithGaps, Double, FlatData
 from schemas.documents.requests import ValueSpec
 
 DType = Annotated[str, WithJsonSchema({"type": "string", "enum": list(ALL)})]
@@ -32,6 +32,15 @@ class RowsResult(TypedDict):
     lengths: list[Count]
     shape: NotRequired[list[Count]]
     data: FlatData
+
+
+class ResultWithGaps(TypedDict):
+    """A tensor or rows with missing elements: an input that a pipeline gives back as it came."""
+
+    dtype: DType
+    lengths: NotRequired[list[Count]]
+    shape: NotRequired[list[Count]]
+    data: DataWithGaps
 
 
 class MapResult(TypedDict):
@@ -65,7 +74,7 @@ class BlobInfo(TypedDict):
 
 
 StoredValue = TypeAliasType("StoredValue", RowsResult | TensorResult | MapResult | IndexResult)
-Result = TypeAliasType("Result", RowsResult | TensorResult | MapResult | IndexResult | BlobInfo)
+Result = TypeAliasType("Result", RowsResult | TensorResult | ResultWithGaps | MapResult | IndexResult | BlobInfo)
 TensorOrBlob = TypeAliasType("TensorOrBlob", TensorResult | BlobInfo)
 RowsOrBlob = TypeAliasType("RowsOrBlob", RowsResult | BlobInfo)
 ColumnOrBlob = TypeAliasType("ColumnOrBlob", RowsResult | TensorResult | BlobInfo)

@@ -18,6 +18,8 @@ TENSORS = {
     "INT64": np.array([-(2**63), LARGE_ID, 2**63 - 1]),
     "UINT8": np.array([0, 255], np.uint8),
     "UINT16": np.array([0, 65535], np.uint16),
+    "UINT32": np.array([0, 2**32 - 1], np.uint32),
+    "UINT64": np.array([0, 2**64 - 1], np.uint64),
     "FP16": np.array([0.1, -65504, 6e-8], np.float16),
     "FP32": np.array([0.1, 3.4e38, -1e-45], np.float32),
     "FP64": np.array([0.1, 1.7e308, 5e-324]),

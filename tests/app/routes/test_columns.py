@@ -244,3 +244,14 @@ def test_on_v2_a_floats_null_is_nan_and_rows_are_refused_before_any_change(http,
     stored({"steps": steps, "outputs": ["rows"]})
     assert "only tensors" in http.post(f"/v2/models/{session}.p/infer", json={"inputs": []}).json()["error"]
     assert ok(http.get(blob_path(session, "tags")))["keys"] == TAGS["keys"]
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_an_unwanted_look_up_runs_only_if_its_index_can_grow(http, session, stored, frozen):
+    ok(http.put(blob_path(session, "i"), json={"keys": ["a"], "frozen": frozen}))
+    steps = [step("IndexGet", {"index": {"blob": "i"}, "keys": name}, {"ids": f"{name}_id"}) for name in "xy"]
+    post = stored({"inputs": ["x", "y", "z"], "steps": steps})
+    body = {"inputs": {"x": ["a"], "y": ["b"], "z": 1}, "outputs": ["x_id"]}
+    assert data_of(post(body)) == {"x_id": [1]}
+    assert ok(http.get(blob_path(session, "i")))["keys"] == (["a"] if frozen else ["a", "b"])
+    assert post(body | {"inputs": {"x": ["a"]}}).status_code == (200 if frozen else 422)

@@ -96,6 +96,8 @@ def test_json_reply(http):
         ("UINT8", [0, 255], b"\0\xff"),
         ("INT16", [-2, 258], struct.pack("<2h", -2, 258)),
         ("UINT16", [1, 65535], struct.pack("<2H", 1, 65535)),
+        ("UINT32", [1, 2**32 - 1], struct.pack("<2I", 1, 2**32 - 1)),
+        ("UINT64", [1, 2**64 - 1], struct.pack("<2Q", 1, 2**64 - 1)),
         ("INT32", [-(2**31), 1], struct.pack("<2i", -(2**31), 1)),
         ("INT64", [LARGE_ID, -(2**63)], struct.pack("<2q", LARGE_ID, -(2**63))),
         ("FP16", [0.5, -65504.0], struct.pack("<2e", 0.5, -65504)),

@@ -107,7 +107,7 @@ def _look_ups(bench: Bench, ours: servers.Opserve) -> None:
         ours.put_blob(name, {"key_dtype": "string", "value_dtype": "int64"} | vocabulary(name))
     call, peer = Call(ours.put_pipeline("lookups", PIPELINE), {}), _peer(bench) if bench.peers else None
     for rows, goal in _GOALS.items():
-        names = {way: name for way in PROTOCOLS if bench.wants(name := f"26 look-ups, {rows:,} rows, {way}")}
+        names = {way: name for way in PROTOCOLS if bench.wants(name := f"26 look-ups, batch of {rows:,}, {way}")}
         works = [batch(seed, rows) for seed in range(min(200, 20_000 // rows))] if names else []
 
         def served(server: servers.Server, protocol: Protocol, call: Call, works: list[Work] = works) -> Contender:

@@ -1,10 +1,11 @@
 """Inputs that come together, as the columns of a table or the members of records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ops.values.columns import Column
+from ops.values.operands import Operand
 from ops.values.spec import Spec
 
 
@@ -36,11 +37,30 @@ class Frame(ABC):
 class Grid(Mapping[str, Any]):
     """Inputs of which many can be read in one go, with no work for each."""
 
-    # Equal for two grids whose inputs have the same names, kinds, ranks and given dtypes.
-    layout: Hashable
-    rows: int
-    # The inputs that are not among its columns.
-    beside: Mapping[str, Any]
+    def __init__(self, columns: Collection[str], rows: int, beside: Mapping[str, Any], layout: Hashable) -> None:
+        """`beside` has the inputs that are not among its columns.
+
+        `layout` is equal for two grids whose inputs have the same names, kinds, ranks and given dtypes.
+        """
+        self.rows, self.beside, self.layout = rows, beside, layout
+        self._names, self._read = columns, dict(beside)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**dict.fromkeys(self._names), **self.beside})
+
+    def __len__(self) -> int:
+        return len({*self._names, *self.beside})
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names or name in self.beside
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._read:
+            self._read[name] = self._column(name)
+        return self._read[name]
+
+    @abstractmethod
+    def _column(self, name: str) -> Operand: ...
 
     @abstractmethod
     def stacked(self, names: tuple[str, ...], dtype: str, *, declared: bool) -> Column | None:

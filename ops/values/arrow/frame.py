@@ -1,6 +1,6 @@
 """An Arrow table as the inputs of a run."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ from ops.values.arrow.reading import ColumnReader, Nulls
 from ops.values.columns import Column
 from ops.values.dtypes import NUMPY
 from ops.values.frames import Frame, Grid, Wanted
+from ops.values.operands import Operand
 from ops.values.spec import ShapeLimits, Spec
 
 # Given some positions among a source's columns, it makes a table of those.
@@ -44,25 +45,13 @@ class _Columns(Grid):
     def __init__(
         self, table: pa.Table, reader: ColumnReader, wanted: Mapping[str, Wanted], beside: Mapping[str, Any]
     ) -> None:
-        self._reader, self._wanted, self.beside = reader, wanted, beside
+        self._reader, self._wanted = reader, wanted
         self._columns = dict(zip(table.column_names, table.columns, strict=True))
-        self._read = dict(beside)
-        self.rows = table.num_rows
-        self.layout = (table.schema.remove_metadata().serialize().to_pybytes(), *beside)
+        layout = (table.schema.remove_metadata().serialize().to_pybytes(), *beside)
+        super().__init__(self._columns, table.num_rows, beside, layout)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter((*self._columns, *self.beside))
-
-    def __len__(self) -> int:
-        return len(self._columns) + len(self.beside)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._columns or name in self.beside
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._read:
-            self._read[name] = self._reader.read(self._columns[name], self._wanted[name], f"inputs.{name}")
-        return self._read[name]
+    def _column(self, name: str) -> Operand:
+        return self._reader.read(self._columns[name], self._wanted[name], f"inputs.{name}")
 
     def stacked(self, names: tuple[str, ...], dtype: str, *, declared: bool) -> Column | None:
         if not (self.rows and self.beside.keys().isdisjoint(names)):

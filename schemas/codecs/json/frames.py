@@ -25,7 +25,7 @@ from schemas.codecs.json.tokens import (
     string_end,
 )
 from schemas.forms.cells import LIST, NULL, Cells
-from schemas.forms.records import Names, ScannedFrame, Sheet
+from schemas.forms.sheets import Names, ScannedFrame, Sheet
 from schemas.reading import Body, Limits, Reserve
 
 _INPUTS, _RECORDS, _RECORDS_END = (

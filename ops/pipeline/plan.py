@@ -39,6 +39,11 @@ class Step:
         """The inputs that it may change in place."""
         return {name: self.sources[name] for name, declared, _ in self.binding.inputs if declared.changes}
 
+    def changes_given(self, frozen: Collection[Key]) -> list[Key]:
+        """What it may change, if these indices are frozen."""
+        declared = self.binding.operator.inputs
+        return [key for name, key in self.changed.items() if key not in frozen or declared[name].changes == "always"]
+
 
 class InPlace(NamedTuple):
     """A value from outside the pipeline that a step changes."""
@@ -108,21 +113,13 @@ class Plan:
         _require_defined(
             outputs, {*self.inputs, *filter(None, chain(*(step.targets for step in self.steps)))}, "outputs"
         )
-        needed: set[Key | None] = {
-            *outputs,
-            *(
-                {change.key for change in self.in_place if change.always or change.key not in frozen}
-                - self.literals.keys()
-            ),
-        }
+        changed = {step: step.changes_given(frozen) for step in self.steps}
+        # A change that outlasts the run is wanted for its own sake.
+        lasting = (key for key in chain(*changed.values()) if key in self.inputs or key in self.blobs)
+        needed: set[Key | None] = {*outputs, *lasting}
         steps = []
         for step in reversed(self.steps):
-            changed = [
-                key
-                for name, key in step.changed.items()
-                if key not in frozen or step.binding.operator.inputs[name].changes == "always"
-            ]
-            if not needed.isdisjoint((*step.targets, *changed)):
+            if not needed.isdisjoint((*step.targets, *changed[step])):
                 steps.append(step)
                 needed.update(step.sources.values())
         constants = {key: value for key, value in (self.literals | self.blobs).items() if key in needed}
@@ -157,13 +154,11 @@ def key_of_arguments(args: Mapping[str, Any]) -> Hashable:
     """Equal only for arguments that mean the same; None for those too large or odd to compare."""
     parts = []
     for value in args.values():
-        if isinstance(value, str | tuple) and len(value) <= _LONGEST_KEYED_ARGUMENT:
-            parts.append(repr(value))
-        elif value is None or isinstance(value, int | float):
-            # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
-            parts.append(repr(value))
-        else:
+        is_short = isinstance(value, str | tuple) and len(value) <= _LONGEST_KEYED_ARGUMENT
+        if not (is_short or value is None or isinstance(value, int | float)):
             return None
+        # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+        parts.append(repr(value))
     return tuple(parts)
 
 

@@ -18,9 +18,10 @@ from app.http.route import Endpoint, Routes
 from app.http.signature import Caller
 from app.routes import health
 from app.routes.common import read_inputs
-from app.routes.pipelines import blob_keys, known_types
+from app.routes.pipelines import known_types
 from app.serving.calls import Call
 from app.serving.capacity import Job, Lane
+from app.serving.plans import keys_read
 from app.store import sessions
 from app.store.layout import PIPELINES
 from app.store.view import Access
@@ -184,7 +185,9 @@ def _operator_signature(exchange: Exchange, operator: Operator) -> Tensors:
 def _pipeline_signature(exchange: Exchange, session_key: str, name: str) -> Tensors:
     plan = exchange.service.runner.plans.stored(session_key, name).plan
     try:
-        known = exchange.service.store.run(session_key, Access(touch=blob_keys(plan)), partial(known_types, plan))
+        known = exchange.service.store.run(
+            session_key, Access(touch=keys_read(plan.blobs.values())), partial(known_types, plan)
+        )
     except Invalid:
         # A blob has changed its type since the pipeline was stored; a call will say how.
         known = {}

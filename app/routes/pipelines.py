@@ -26,6 +26,7 @@ from app.routes.common import (
 )
 from app.routes.parameters import DEFAULT_PAGE, Cursor, PageSize, PipelineName, SessionName, SessionQuery
 from app.serving.capacity import EVENT_LOOP_BYTES, Job, Lane
+from app.serving.plans import keys_read
 from app.store.layout import BLOBS, PIPELINES, Head
 from app.store.transaction import Transaction
 from app.store.view import Access, View
@@ -77,10 +78,6 @@ def known_types(plan: Plan, view: View) -> dict[Key, Any]:
     return infer_declared(plan, blobs)
 
 
-def blob_keys(plan: Plan) -> list[str]:
-    return [BLOBS + reference.name for reference in plan.blobs.values()]
-
-
 @routes.add("POST", "/v1/pipelines/run", "runPipeline", reply=replies.CallResult, dependencies=GIVES_DATA)
 def run_pipeline(
     exchange: Caller,
@@ -119,7 +116,9 @@ def put_pipeline(
         transaction.commit()
         return transaction.heads[key], key in transaction.replaced
 
-    head, replaced = yield from transact(exchange, session, Access(touch=[key, *blob_keys(plan)], writes=True), put)
+    head, replaced = yield from transact(
+        exchange, session, Access(touch=[key, *keys_read(plan.blobs.values())], writes=True), put
+    )
     return exchange.reply(_describe(name, head), 200 if replaced else 201, etag(head))
 
 

@@ -71,11 +71,8 @@ def describe_blob(name: str, head: Head) -> dict[str, Any]:
         "size": head.spec.size,
         "bytes": head.content_bytes,
     }
-    if head.kind in ("tensor", "rows"):
-        return described | write_spec(head.spec)
-    if head.kind == "map":
-        return described | {"key_dtype": head.dtype, "value_dtype": head.value_dtype}
-    return described | {"key_dtype": head.dtype, "frozen": head.frozen, "max_elements": head.max_elements}
+    settings = {"frozen": head.frozen, "max_elements": head.max_elements} if head.kind == "index" else {}
+    return described | write_spec(head.spec) | settings
 
 
 def pinned_head(view: View, reference: BlobRef) -> Head:

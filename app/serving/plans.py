@@ -31,7 +31,7 @@ class StoredPlan:
         return keys_read(self.plan.blobs.values(), self)
 
 
-def keys_read(references: Iterable[BlobRef], stored: StoredPlan | None) -> tuple[str, ...]:
+def keys_read(references: Iterable[BlobRef], stored: StoredPlan | None = None) -> tuple[str, ...]:
     return tuple(dict.fromkeys([BLOBS + reference.name for reference in references] + ([stored.key] if stored else [])))
 
 

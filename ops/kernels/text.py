@@ -179,11 +179,3 @@ def pack_text(text: Bytes, spans: Longs, gap: int, packed: BytesOut, offsets: Lo
 def move_spans(spans: Longs, distance: int, moved: LongsOut) -> None:
     for i in range(len(spans)):
         moved[i] = spans[i] + span_of(distance, 0)
-
-
-@kernel
-def all_plain_integers(text: Bytes, spans: Longs) -> bool:
-    for i in range(len(spans)):  # noqa: SIM110
-        if not plain_integer(text, spans[i])[0]:
-            return False
-    return True

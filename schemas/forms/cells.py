@@ -1,6 +1,6 @@
 """Elements as a scanner reads them, in any encoding: an int64 cell and a kind for each, and the text of the strings."""
 
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Struct
@@ -8,7 +8,7 @@ from msgspec import Struct
 from ops.kernels.arrays import Array
 from ops.kernels.jit import Buffer, Bytes, Longs, LongsOut, helper, kernel
 from ops.kernels.text import length_of, plain_integer, start_of, u64, word_at
-from ops.values.columns import Column, Masked
+from ops.values.columns import Column, masked
 from ops.values.dtypes import BOUNDS, DIGITS, FLOATS
 from ops.values.scalars import EXACT_INTEGERS
 from ops.values.strings import Strings
@@ -60,7 +60,7 @@ class Cells(Struct):
         if dtype == "string":
             if forms & ~STRING:
                 raise Misfit(int((self.kinds & ~np.uint8(NULL | STRING)).astype(bool).argmax()))
-            return _with_gaps(Strings(self.cells, self.text), valid)
+            return masked(Strings(self.cells, self.text), valid)
         wide = "float64" if dtype in FLOATS else dtype if dtype in ("uint64", "bool") else "int64"
         values = self.cells
         if forms & ~_AS_WRITTEN.get(wide, BOOL if wide == "bool" else 0):
@@ -74,11 +74,7 @@ class Cells(Struct):
         values = values.astype(bool) if wide == "bool" else values.view(wide)
         if wide != dtype:
             values = _narrowed(values, dtype, exactly=dtype in BOUNDS or not (declared or forms & ~(INTEGER | LARGE)))
-        return _with_gaps(values, valid)
-
-
-def _with_gaps(values: Any, valid: Array | None) -> Column:
-    return cast(Column, values) if valid is None else Masked(values, valid)
+        return masked(values, valid)
 
 
 def _narrowed(values: Array, dtype: str, *, exactly: bool) -> Array:

@@ -10,6 +10,8 @@ from ops.errors import Invalid, listing, quote
 from ops.values.dtypes import BOUNDS, parse_dtype
 from ops.values.scalars import EXACT_INTEGERS, read_integer, read_scalar
 
+_MOST_INTEGERS = 64
+
 
 @dataclass(frozen=True)
 class Argument:
@@ -54,6 +56,41 @@ class Integer(Argument):
     def schema(self) -> dict[str, Any]:
         bounds = {"minimum": self.low, "maximum": self.high}
         return {"type": "integer", "format": "int64", **{k: v for k, v in bounds.items() if abs(v) < EXACT_INTEGERS}}
+
+
+@dataclass(frozen=True)
+class IntegerOrNull(Integer):
+    def read(self, written: object) -> Any:
+        return None if written is None else super().read(written)
+
+    def schema(self) -> dict[str, Any]:
+        return super().schema() | {"type": ["integer", "null"]}
+
+
+@dataclass(frozen=True)
+class Integers(Integer):
+    """A short array, such as a shape."""
+
+    def read(self, written: object) -> Any:
+        if not isinstance(written, list) or len(written) > _MOST_INTEGERS:
+            raise Invalid(f"An array of at most {_MOST_INTEGERS} integers is needed; got {quote(written)}.")
+        return tuple(map(super().read, written))
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "array", "items": super().schema()}
+
+
+@dataclass(frozen=True)
+class Text(Argument):
+    may_be_empty: bool = True
+
+    def read(self, written: object) -> str:
+        if written == "" and not self.may_be_empty:
+            raise Invalid("A string of one character or more is needed.")
+        return str(read_scalar(written, "string"))
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": "string", "minLength": int(not self.may_be_empty)}
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,10 @@ class Operator:
     outputs: dict[str, Output]
     rule: Rule
     elementwise: bool
+    independent_rows: bool | Callable[..., bool]
     extent: Callable[..., int] | None
+    text_extent: Callable[..., int] | None
+    rereads: Callable[..., int] | None
     kernel: Callable[..., Any]
     # Otherwise its results are held to its rule, since the kernels after it rely on that.
     built_in: bool
@@ -88,7 +91,10 @@ def op(
     rule: Rule,
     examples: Sequence[Example],
     extent: Callable[..., int] | None = None,
+    text_extent: Callable[..., int] | None = None,
+    rereads: Callable[..., int] | None = None,
     elementwise: bool = False,
+    independent_rows: bool | Callable[..., bool] = False,
     name: str | None = None,
     doc: str | None = None,
 ) -> Callable[[Callable[..., Any]], Operator]:
@@ -97,8 +103,13 @@ def op(
     `rule` takes the same parameters with a Spec for each input, and gives each output's Spec,
     with None for a size that depends on data. Where such a size can far exceed the inputs,
     `extent` takes the data and gives it, so that the result is refused before it is allocated.
+    `text_extent` does the same for the bytes of new strings. `rereads` takes Specs, and gives the
+    bytes that the operator reads if it goes over its inputs many times.
 
     An `elementwise` operator works on each element alone, and its inputs broadcast. It then takes rows too.
+
+    With `independent_rows`, the results for two batches, end to end along the first axis, are those for
+    the batches joined. Where that depends on ranks or arguments, it is a function like `rule`.
     """
 
     def declare(kernel: Callable[..., Any]) -> Operator:
@@ -117,7 +128,10 @@ def op(
             outputs={key: Output(output) if isinstance(output, str) else output for key, output in outputs.items()},
             rule=rule,
             elementwise=elementwise,
+            independent_rows=independent_rows or elementwise,
             extent=extent,
+            text_extent=text_extent,
+            rereads=rereads,
             kernel=kernel,
             built_in=kernel.__module__.startswith(_FAMILIES),
             examples=examples,

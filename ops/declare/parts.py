@@ -41,6 +41,10 @@ class Input:
     ordered: bool = False
     # For a table: the function also works on Tables, with keys that have a row for each.
     stacks: bool = False
+    # Every row of the result may read all of it, as of an embedding table.
+    whole: bool = False
+    # It may be left out. Such an input comes last, and its parameter has the default None.
+    optional: bool = False
     # The operator changes it in place; "seldom" tries without a writer's lock first.
     changes: Literal["always", "seldom"] | None = None
 
@@ -49,15 +53,18 @@ class Input:
         """The dtype of empty untyped data, and of data whose own dtype is not taken."""
         if self.cuts is not None:
             return "int32"
-        return "int64" if "int64" in self.dtypes else self.dtypes[0]
+        return next((dtype for dtype in ("int64", "float64") if dtype in self.dtypes), self.dtypes[0])
+
+
+TENSOR_OR_ROWS: tuple[Kind, ...] = ("tensor", "rows")
 
 
 def lengths_of(*cuts: str, doc: str | None = None) -> Input:
     return Input(doc or f"How many items of {cuts[0]} each row has.", INTEGERS, rank=1, cuts=cuts, counts=True)
 
 
-def positions(doc: str, *, rank: int | None = None, picks: str | None = None) -> Input:
-    return Input(doc, INTEGERS, rank=rank, picks=picks, counts=True)
+def positions(doc: str, **rules: Any) -> Input:
+    return Input(doc, INTEGERS, counts=True, **rules)
 
 
 @dataclass(frozen=True)
@@ -91,3 +98,8 @@ class Example:
 
 def typed(dtype: str, data: Any) -> dict[str, Any]:
     return {"dtype": dtype, "data": data}
+
+
+def in_rows(*rows: list[Any]) -> dict[str, Any]:
+    """Rows of single elements, in the form that both a request and a reply have."""
+    return {"lengths": [len(row) for row in rows], "data": [item for row in rows for item in row]}

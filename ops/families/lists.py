@@ -26,6 +26,7 @@ def _fewer_rows(data: Spec) -> Spec:
 @op(
     outputs={"lengths": "int32, one for each row.", "values": "The rows, end to end."},
     rule=lambda rows: (Spec("int32", rows.shape[:1]), Spec(rows.dtype, rows.shape[1:])),
+    independent_rows=True,
     examples=[
         Example("three rows", {"rows": {"rows": [[5, 1], [], [9]]}}, {"lengths": [2, 0, 1], "values": [5, 1, 9]})
     ],
@@ -38,6 +39,7 @@ def split_rows(rows: Annotated[Rows, Input("Ragged rows.", kinds=("rows",), read
 @op(
     outputs={"rows": Output("The same items, as one value.", "rows")},
     rule=lambda lengths, values: values.in_rows(lengths.shape[0]),
+    independent_rows=True,
     examples=[
         Example(
             "three rows",
@@ -162,6 +164,7 @@ def lengths_gather(
 @op(
     outputs={"truncated_lengths": "int32, one for each row.", "truncated_data": "The items that are kept."},
     rule=lambda lengths, data, *, max_length, keep: (Spec("int32", lengths.shape), _fewer_rows(data)),
+    independent_rows=True,
     examples=[
         Example(
             "the newest two",
@@ -192,6 +195,7 @@ def _boolean_mask_rule(data: Spec, mask: Spec) -> Spec:
 @op(
     outputs={"masked_data": "The items that are kept."},
     rule=_boolean_mask_rule,
+    independent_rows=True,
     examples=[Example("drop unknown ids", {"data": [4, -1, 6], "mask": [True, False, True]}, {"masked_data": [4, 6]})],
 )
 def boolean_mask(
@@ -205,6 +209,7 @@ def boolean_mask(
 @op(
     outputs={"masked_lengths": "The shape of lengths: int32 if they are, else int64."},
     rule=lambda lengths, mask: lengths,
+    independent_rows=True,
     examples=[Example("two rows", {"lengths": [2, 1], "mask": [True, False, True]}, {"masked_lengths": [1, 1]})],
 )
 def boolean_mask_lengths(

@@ -35,6 +35,7 @@ def _merge_rule(lengths: list[Spec], values: list[Spec], *, order: str) -> tuple
 @op(
     outputs={"merged_lengths": "int32, one for each row.", "merged_values": "The rows' unions, end to end."},
     rule=_merge_rule,
+    independent_rows=True,
     examples=[
         Example(
             "two lists",
@@ -117,6 +118,7 @@ def _is_in_rule(lengths: Spec, values: Spec, other_lengths: Spec, other_values: 
 @op(
     outputs={"mask": "bool, one for each value."},
     rule=_is_in_rule,
+    independent_rows=True,
     examples=[
         Example(
             "what each user has seen",

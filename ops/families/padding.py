@@ -48,6 +48,7 @@ def _width(lengths: Lengths, data: Tensor, *, max_length: int, **_: Any) -> int:
     },
     rule=_pack_rule,
     extent=_width,
+    independent_rows=lambda lengths, data, *, max_length, **_: max_length >= 0,
     examples=[
         Example(
             "with a mask",
@@ -128,6 +129,7 @@ def _unpack_rule(lengths: Spec, packed: Spec) -> Spec:
 @op(
     outputs={"data": "The real items of all rows, end to end."},
     rule=_unpack_rule,
+    independent_rows=True,
     examples=[
         Example("drop the padding", {"lengths": [2, 1], "packed": [[1, 2], [3, 0]]}, {"data": [1, 2, 3]}),
         Example("a row too long", {"lengths": [3], "packed": [[1, 2]]}, fails="at most 2"),

@@ -29,7 +29,7 @@ _ITEMS = Input("The items of all rows, along the first axis.", _POOLED, min_rank
 Items = Annotated[Array, _ITEMS]
 ItemLengths = Annotated[Lengths, lengths_of("data")]
 Embeddings = Annotated[
-    Array, Input("The embedding table, best as a stored blob.", _POOLED, min_rank=1, reads_part=True)
+    Array, Input("The embedding table, best as a stored blob.", _POOLED, min_rank=1, reads_part=True, whole=True)
 ]
 Indices = Annotated[Array, positions("The table rows that each list row names.", rank=1, picks="data")]
 BagLengths = Annotated[Lengths, lengths_of("indices")]
@@ -95,6 +95,7 @@ def _mean(data: Array, indices: Array | None, lengths: Lengths) -> Array:
 @op(
     outputs=_OUT,
     rule=lambda data, lengths: _pooled(_sum_dtype(data.dtype), data, lengths),
+    independent_rows=True,
     examples=[
         Example("with an empty row", _LIST, {"out": [4, 0, 8]}),
         Example("overflow", {"data": [2**62, 2**62], "lengths": [2]}, fails="does not fit int64"),
@@ -108,6 +109,7 @@ def lengths_sum(data: Items, lengths: ItemLengths) -> Array:
 @op(
     outputs=_OUT,
     rule=lambda data, lengths: _pooled(_mean_dtype(data.dtype), data, lengths),
+    independent_rows=True,
     examples=[Example("with an empty row", _LIST, {"out": [2.0, 0.0, 8.0]})],
 )
 def lengths_mean(data: Items, lengths: ItemLengths) -> Array:
@@ -118,6 +120,7 @@ def lengths_mean(data: Items, lengths: ItemLengths) -> Array:
 @op(
     outputs={"out": "The dtype of data, shape [rows, ...]."},
     rule=lambda data, lengths: _pooled(data.dtype, data, lengths),
+    independent_rows=True,
     examples=[Example("with an empty row", _LIST, {"out": [3, 0, 8]})],
 )
 def lengths_max(data: Annotated[Array, replace(_ITEMS, needs_scratch=True)], lengths: ItemLengths) -> Array:
@@ -133,6 +136,7 @@ def lengths_max(data: Annotated[Array, replace(_ITEMS, needs_scratch=True)], len
 @op(
     outputs=_OUT,
     rule=lambda data, indices, lengths: _pooled(_sum_dtype(data.dtype), data, lengths),
+    independent_rows=True,
     examples=[
         Example("two bags", _BAGS, {"out": [[6.0, 8.0], [3.0, 4.0]]}),
         Example("an unknown id", {**_BAGS, "indices": [0, -1, 1]}, fails="got -1"),
@@ -146,6 +150,7 @@ def sparse_lengths_sum(data: Embeddings, indices: Indices, lengths: BagLengths) 
 @op(
     outputs=_OUT,
     rule=lambda data, indices, lengths: _pooled(_mean_dtype(data.dtype), data, lengths),
+    independent_rows=True,
     examples=[Example("two bags", _BAGS, {"out": [[3.0, 4.0], [3.0, 4.0]]})],
 )
 def sparse_lengths_mean(data: Embeddings, indices: Indices, lengths: BagLengths) -> Array:
@@ -161,6 +166,7 @@ def _weighted_rule(data: Spec, weights: Spec, indices: Spec, lengths: Spec) -> S
 @op(
     outputs=_OUT,
     rule=_weighted_rule,
+    independent_rows=True,
     examples=[Example("two bags", {**_BAGS, "weights": [1, 0.5, 2]}, {"out": [[3.5, 5.0], [6.0, 8.0]]})],
 )
 def sparse_lengths_weighted_sum(

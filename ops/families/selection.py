@@ -39,6 +39,7 @@ def _items_picked(data: Rows, indices: Array, *, negative: str) -> int:
     outputs={"out": "The shape of indices, then that of a row of data. Rows give rows."},
     rule=_gather_rule,
     extent=_items_picked,
+    independent_rows=True,
     examples=[
         Example("rows by number", {"data": [[1, 2], [3, 4]], "indices": [1, 1, 0]}, {"out": [[3, 4], [3, 4], [1, 2]]}),
         Example(
@@ -53,7 +54,13 @@ def _items_picked(data: Rows, indices: Array, *, negative: str) -> int:
 def gather(
     data: Annotated[
         Tensor | Rows,
-        Input("The rows to pick from, along the first axis.", kinds=("tensor", "rows"), min_rank=1, reads_part=True),
+        Input(
+            "The rows to pick from, along the first axis.",
+            kinds=("tensor", "rows"),
+            min_rank=1,
+            reads_part=True,
+            whole=True,
+        ),
     ],
     indices: Annotated[Array, positions("Row numbers, in any shape.")],
     *,

@@ -12,6 +12,7 @@ from ops.kernels.jit import Bytes, BytesOut, Ids, Longs, LongsOut, helper, kerne
 u64 = np.uint64
 _LENGTH_BITS = u64(31)
 LONGEST_STRING, LONGEST_TEXT = 2**31 - 1, 2**33 - 1
+DECIMAL_BYTES = 20
 HIGH_BITS = u64(0x8080808080808080)
 
 
@@ -179,3 +180,18 @@ def pack_text(text: Bytes, spans: Longs, gap: int, packed: BytesOut, offsets: Lo
 def move_spans(spans: Longs, distance: int, moved: LongsOut) -> None:
     for i in range(len(spans)):
         moved[i] = spans[i] + span_of(distance, 0)
+
+
+@helper
+def write_decimal(text: Array, stop: int, bits: int, signed: bool) -> Any:
+    """Write an integer so that it ends at `stop`, and give its span. It takes at most DECIMAL_BYTES."""
+    negative = signed and bits < 0
+    at, left = u64(stop), u64(0) - u64(bits) if negative else u64(bits)
+    while left >= u64(100):
+        pair, left, at = left % u64(100), left // u64(100), at - u64(2)
+        text[at], text[at + u64(1)] = u64(48) + pair // u64(10), u64(48) + pair % u64(10)
+    text[at - u64(2)], text[at - u64(1)] = u64(48) + left // u64(10), u64(48) + left % u64(10)
+    start = np.int64(at) - 1 - (left >= u64(10)) - negative
+    if negative:
+        text[u64(start)] = 45
+    return span_of(start, stop - start)  # type: ignore[arg-type]

@@ -46,9 +46,10 @@ class Binding:
             BoundInput(name + suffix, declared, f"inputs.{name}{suffix}")
             for suffix in suffixes
             for name, declared in operator.inputs.items()
+            if name in names or not declared.optional
         ]
         self.cuts = {
-            name + suffix: [cut + suffix for cut in declared.cuts]
+            name + suffix: [cut + suffix for cut in declared.cuts if cut in names or not operator.inputs[cut].optional]
             for suffix in suffixes
             for name, declared in operator.inputs.items()
             if declared.cuts is not None
@@ -61,6 +62,7 @@ class Binding:
 
     def _check_names(self, names: tuple[str, ...]) -> None:
         valid = {bound.name for bound in self.inputs}
+        valid.update(name for name, declared in self.operator.inputs.items() if declared.optional)
         for name in names:
             if name not in valid:
                 raise unknown_name("input", name, sorted(valid), f"inputs.{name}")

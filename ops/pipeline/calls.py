@@ -11,7 +11,7 @@ from ops.kernels.segments import check_positions
 from ops.pipeline.account import Account
 from ops.pipeline.binding import Binding
 from ops.pipeline.inference import TypedStep
-from ops.pipeline.lifting import lift, repeated_bytes, repeated_text
+from ops.pipeline.lifting import items_of, lift, repeated_bytes, repeated_text
 from ops.pipeline.ordering import requiring_one_order
 from ops.pipeline.plugins import as_built_in
 from ops.values.casting import convert
@@ -72,7 +72,7 @@ class Call:
         self._picking = [(position[name], position[each.picks], field) for name, each, field in counting if each.picks]
         self._checks = bool(self._widened or self._cutting or self._picking)
         self._makes_text = any(spec and spec.dtype == "string" for spec in outputs)
-        self._extent = operator.extent
+        self._extent, self._text_extent = operator.extent, operator.text_extent
 
     def run(self, values: list[Any], account: Account) -> bool:
         """False, with nothing done, if it would take more than the account allows for now."""
@@ -83,11 +83,11 @@ class Call:
             work += text_bytes(operands[at])
         if self._lifted and self._texts:
             work += repeated_text(operands)
-        if self._checks or (open_ended and self._extent):
+        if self._checks or self._text_extent or (open_ended and self._extent):
             if account.worked + work > account.quiet and not account.admit(work, made, 0):
                 return False
             operands = self._made_safe(operands, account)
-            if open_ended and self._extent:
+            if self._text_extent or (open_ended and self._extent):
                 more = self._foreseen(open_ended, operands)
                 work, made, claimed = work + more, made + more, claimed + more
         if account.worked + work > account.quiet and not account.admit(work, made, claimed):
@@ -117,6 +117,8 @@ class Call:
             if declared.picks:
                 picked = specs[self._position[declared.picks]]
                 reads += (specs[at].size or 0) * picked.with_shape(picked.shape[1:]).weight
+        if rereads := self._binding.operator.rereads:
+            reads += rereads(*self._binding.grouped(specs), **self._args)
         made = sum(self._limits.check(spec, None) for spec in promised if None not in spec.shape)
         open_ended = [spec for spec in promised if None in spec.shape]
         # A result whose size only the kernel can tell is at most about that of the inputs.
@@ -127,14 +129,18 @@ class Call:
         return cost
 
     def _foreseen(self, open_ended: list[Spec], operands: Sequence[Any]) -> int:
-        operator = self._binding.operator
-        assert operator.extent
-        given = operands if operator.built_in else [release(operand) for operand in operands]
-        extent = int(operator.extent(*self._binding.grouped(given), **self._args))
+        binding = self._binding
+        if self._lifted:
+            operands = list(items_of(operands, [bound.field for bound in binding.inputs])[1])
+        given = binding.grouped(operands if binding.operator.built_in else list(map(release, operands)))
+        text = int(self._text_extent(*given, **self._args)) if self._text_extent else 0
+        if not (open_ended and self._extent):
+            return text
+        extent = int(self._extent(*given, **self._args))
         shapes = (
             spec.with_shape(tuple(extent if size is None else size for size in spec.shape)) for spec in open_ended
         )
-        return sum(self._limits.check(spec, None) for spec in shapes)
+        return text + sum(self._limits.check(spec, None) for spec in shapes)
 
     def _made_safe(self, operands: Sequence[Any], account: Account) -> Sequence[Any]:
         """Kernels check no bounds."""

@@ -13,10 +13,10 @@ from ops.pipeline.binding import BoundInput
 from ops.pipeline.calls import Call, fetcher
 from ops.pipeline.inference import Known, TypedStep, infer_steps, prepare
 from ops.pipeline.inputs import check_names, conform
-from ops.pipeline.lifting import require_same_lengths
 from ops.pipeline.plan import Key, Plan, Step
 from ops.pipeline.stacking import Unstackable, in_groups, stack
 from ops.tables.tables import Tables
+from ops.values.columns import require_same_lengths
 from ops.values.dtypes import ANY_INTEGER, DIGITS
 from ops.values.frames import Grid
 from ops.values.operands import Table, Value, require_complete, spec_of, standalone

@@ -11,7 +11,7 @@ import numpy as np
 
 from ops.errors import Invalid, show_shape
 from ops.kernels.text import LONGEST_STRING
-from ops.values.columns import Lengths, Rows, masked, unmasked
+from ops.values.columns import Lengths, Rows, masked, require_same_lengths, unmasked
 from ops.values.operands import Table
 from ops.values.spec import Spec, common_extent
 from ops.values.strings import Strings, Tensor, cells_of
@@ -67,13 +67,19 @@ def repeated_text(operands: Sequence[Any]) -> int:
     return int(total)
 
 
+def items_of(operands: Sequence[Any], fields: Sequence[str]) -> tuple[Lengths, Iterator[Any]]:
+    """The lengths of the rows, and the operands as the operator's own function is given them."""
+    rows = next(operand for operand in operands if type(operand) is Rows)
+    return rows.lengths, map(partial(_items, rows), operands, fields)
+
+
 def lift(function: Callable[..., Any], fields: Sequence[str]) -> Callable[..., Any]:
     def on_rows(*operands: Any) -> Any:
-        rows = next(operand for operand in operands if type(operand) is Rows)
-        results = function(*map(partial(_items, rows), operands, fields))
+        lengths, items = items_of(operands, fields)
+        results = function(*items)
         if type(results) is tuple:
-            return tuple(result if result is None else Rows(rows.lengths, result) for result in results)
-        return Rows(rows.lengths, results)
+            return tuple(result if result is None else Rows(lengths, result) for result in results)
+        return Rows(lengths, results)
 
     return on_rows
 
@@ -91,8 +97,3 @@ def _items(rows: Rows, operand: Any, field: str) -> Any:
     picks = np.repeat(np.arange(count), rows.lengths.counts)
     values, valid = unmasked(each)
     return masked(values.take(picks, 0), None if valid is None else valid.take(picks, 0))
-
-
-def require_same_lengths(first: Lengths, second: Lengths, field: str) -> None:
-    if first is not second and not np.array_equal(first.counts, second.counts):
-        raise Invalid("Rows that meet must have the same row lengths.", field, code="shape_mismatch")

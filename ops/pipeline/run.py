@@ -118,6 +118,8 @@ class Run:
         self._program, self._done = program, 0
         self._values = [self._inputs, *self._blobs, *program.slots]
 
+    # Infinity and NaN are answers, not causes for a warning.
+    @np.errstate(all="ignore")
     def advance(self, allowance: float = math.inf) -> bool:
         """Run steps for as long as the bytes read and written stay within the allowance. True when all have run."""
         values, account, step = self._values, self.account, None

@@ -113,6 +113,11 @@ class Rows:
         return len(self.lengths)
 
 
+def require_same_lengths(first: Lengths, second: Lengths, field: str) -> None:
+    if first is not second and not np.array_equal(first.counts, second.counts):
+        raise Invalid("Rows that meet must have the same row lengths.", field, code="shape_mismatch")
+
+
 def gather_runs(source: Tensor, starts: Array, counts: Array) -> Tensor:
     """Put counts[i] items of `source`, from starts[i] on, end to end."""
     return with_cells(source, join_runs(cells_of(source), starts, counts))

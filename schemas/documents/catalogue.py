@@ -51,6 +51,7 @@ def _describe_input(name: str, declared: Input, repeats: bool) -> dict[str, Any]
         "dtypes": declared.dtypes,
         "rank": declared.rank,
         "takes_missing": declared.takes_missing,
+        "optional": declared.optional,
         "repeats": repeats,
         "changed_in_place": bool(declared.changes),
     }

@@ -51,7 +51,10 @@ def call_model(operator: Operator) -> Any:
         names = ", ".join(f"{each}_{number}" for number in (0, 1) for each in operator.inputs)
         inputs = _described(dict[str, value], f"{names}, and so on.")  # type: ignore[valid-type]
     else:
-        given = {key: _described(value, each.doc, required=not each.cuts) for key, each in operator.inputs.items()}
+        given = {
+            key: _described(value, each.doc, required=not (each.cuts or each.optional))
+            for key, each in operator.inputs.items()
+        }
         inputs = _model(f"{name}Inputs", given)
     schema = _arguments_schema(operator)
     arguments: Any = Annotated[dict[str, Any], WithJsonSchema(schema)]

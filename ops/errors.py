@@ -4,10 +4,14 @@ import difflib
 import heapq
 import json
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 import numpy as np
 
 QUOTED_LENGTH = 64
+_LISTED_LENGTH = 1500
+_NEAR = 0.72
+BLOB_HINT = 'A stored blob is written {"blob": NAME}.'
 
 
 class Refusal(Exception):
@@ -75,16 +79,35 @@ def subscript(flat_position: int, shape: Sequence[int]) -> str:
     return "".join(f"[{axis}]" for axis in np.unravel_index(flat_position, shape or (1,))[: len(shape)])
 
 
-def suggest(name: str, valid: Iterable[str]) -> str:
-    """End a sentence about an unknown name with the nearest valid one."""
-    by_lower_case, wanted = {clip(candidate).lower(): candidate for candidate in valid}, clip(name).lower()
+def nearest(name: str, valid: Iterable[str]) -> str | None:
+    """The valid name that this one may be a slip for."""
+    by_spelling, wanted = {_spelling(candidate): candidate for candidate in valid}, _spelling(name)
     # The full comparison is slow on long names, so only the likeliest get it.
     likeliest = heapq.nlargest(
-        8, by_lower_case, key=lambda each: difflib.SequenceMatcher(None, each, wanted).quick_ratio()
+        8, by_spelling, key=lambda each: difflib.SequenceMatcher(None, each, wanted).quick_ratio()
     )
-    nearest = difflib.get_close_matches(wanted, likeliest, n=1, cutoff=0)
-    return f"the nearest valid name is {quote(by_lower_case[nearest[0]])}." if nearest else "there are none here."
+    near = difflib.get_close_matches(wanted, likeliest, n=1, cutoff=_NEAR)
+    near = near or [each for each in by_spelling if len(wanted) > 2 and wanted in each]
+    return by_spelling[near[0]] if len(near) == 1 else None
 
 
-def unknown_name(what: str, name: str, valid: Iterable[str], field: str | None) -> Invalid:
-    return Invalid(f"Unknown {what} {quote(name)}; {suggest(name, valid)}", field, code="unknown_name")
+def _spelling(name: str) -> str:
+    return clip(name).lower().replace("_", "").replace("-", "")
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """End a sentence about an unknown name with a near one, or else with those that are valid."""
+    names = sorted(valid)
+    if near := nearest(name, names):
+        return f"the nearest valid name is {quote(near)}."
+    lengths = accumulate(len(clip(each)) + 2 for each in names)
+    shown = [clip(each) for each, length in zip(names, lengths, strict=True) if length < _LISTED_LENGTH]
+    more = f" and {len(names) - len(shown)} more" * (len(shown) < len(names))
+    return f"the valid names are: {', '.join(shown)}{more}." if names else "there are none here."
+
+
+def unknown_name(what: str, name: str, valid: Iterable[str], field: str | None, hint: str = "") -> Invalid:
+    """`hint` is a sentence on what may have been meant, if no name is near."""
+    names = list(valid)
+    detail = f"Unknown {what} {quote(name)}; {suggest(name, names)}"
+    return Invalid(f"{detail} {hint}" if hint and not nearest(name, names) else detail, field, code="unknown_name")

@@ -82,15 +82,17 @@ class Integers(Integer):
 
 @dataclass(frozen=True)
 class Text(Argument):
-    may_be_empty: bool = True
+    shortest: int = 0
+    longest: int = 1024
 
     def read(self, written: object) -> str:
-        if written == "" and not self.may_be_empty:
-            raise Invalid("A string of one character or more is needed.")
-        return str(read_scalar(written, "string"))
+        text = str(read_scalar(written, "string"))
+        if not self.shortest <= len(text) <= self.longest:
+            raise Invalid(f"A string of {self.shortest} to {self.longest} characters is needed; got {quote(text)}.")
+        return text
 
     def schema(self) -> dict[str, Any]:
-        return {"type": "string", "minLength": int(not self.may_be_empty)}
+        return {"type": "string", "minLength": self.shortest, "maxLength": self.longest}
 
 
 @dataclass(frozen=True)

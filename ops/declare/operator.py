@@ -71,7 +71,9 @@ class Operator:
 
     def _checked_arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         if given.keys() - self.arguments.keys():
-            raise first_unknown("argument", given, self.arguments, "args")
+            misplaced = not given.keys().isdisjoint(self.inputs)
+            hint = 'That is an input, which goes in "inputs".' * misplaced
+            raise first_unknown("argument", given, self.arguments, "args", hint)
         try:
             return self.arguments_model.model_validate(given).__dict__
         except ValidationError as error:
@@ -109,7 +111,8 @@ def op(
     An `elementwise` operator works on each element alone, and its inputs broadcast. It then takes rows too.
 
     With `independent_rows`, the results for two batches, end to end along the first axis, are those for
-    the batches joined. Where that depends on ranks or arguments, it is a function like `rule`.
+    the batches joined. Where that depends on ranks or arguments, it is a function like `rule`, in which
+    the size of the batch is None.
     """
 
     def declare(kernel: Callable[..., Any]) -> Operator:

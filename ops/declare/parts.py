@@ -41,8 +41,6 @@ class Input:
     ordered: bool = False
     # For a table: the function also works on Tables, with keys that have a row for each.
     stacks: bool = False
-    # Every row of the result may read all of it, as of an embedding table.
-    whole: bool = False
     # It may be left out. Such an input comes last, and its parameter has the default None.
     optional: bool = False
     # The operator changes it in place; "seldom" tries without a writer's lock first.

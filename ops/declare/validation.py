@@ -7,9 +7,9 @@ from pydantic import ValidationError
 from ops.errors import Invalid, Refusal, member, quote, unknown_name
 
 
-def first_unknown(what: str, given: Iterable[object], valid: Collection[str], field: str) -> Invalid:
+def first_unknown(what: str, given: Iterable[object], valid: Collection[str], field: str, hint: str = "") -> Invalid:
     name = str(next(name for name in given if name not in valid))
-    return unknown_name(what, name, sorted(valid), member(field, name))
+    return unknown_name(what, name, valid, member(field, name), hint)
 
 
 def explain(error: ValidationError, field: str) -> Refusal:

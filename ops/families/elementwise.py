@@ -15,12 +15,11 @@ from ops.kernels.text_order import compare_pairs
 from ops.tables.tables import distinct_strings
 from ops.values.broadcasting import broadcast
 from ops.values.casting import convert
-from ops.values.dtypes import ALL, BOOL, NUMBERS
+from ops.values.dtypes import ALL, BOOL
 from ops.values.operands import Value, spec_of
 from ops.values.spec import Spec
+from ops.values.spelling import parse, spell
 from ops.values.strings import Strings, Tensor, cells_of, concatenate, on_one_text, with_cells
-
-_CASTABLE = NUMBERS + BOOL
 
 
 def _predicate_rule(x: Spec, y: Spec) -> Spec:
@@ -150,18 +149,24 @@ def is_empty(
     examples=[
         Example("drop fractions", {"x": [1.9, -1.9]}, {"out": [1, -1]}, args={"to": "int32"}),
         Example("wrap on request", {"x": [300]}, {"out": [44]}, args={"to": "uint8", "overflow": "wrap"}),
+        Example("to strings", {"x": [7, -1]}, {"out": ["7", "-1"]}, args={"to": "string"}),
+        Example("from strings", {"x": ["2.5", "1e3"]}, {"out": [2.5, 1000]}, args={"to": "float32"}),
         Example("out of range", {"x": [300]}, args={"to": "uint8"}, fails="uint8 cannot hold 300"),
     ],
 )
 def cast(
-    x: Annotated[Array, Input("The values to convert.", _CASTABLE)],
+    x: Annotated[Tensor, Input("The values to convert.", prefers_integers=True)],
     *,
-    to: Annotated[str, DTypeName("The dtype to convert to.", _CASTABLE)],
+    to: Annotated[str, DTypeName("The dtype to convert to.", ALL)],
     overflow: Annotated[str, Choice("What to do with an integer that does not fit.", ("error", "wrap"))] = "error",
-) -> Array:
-    """Convert among bool and the numeric dtypes.
+) -> Tensor:
+    """Convert to another dtype.
 
     Floats lose their fraction on the way to integers, conversion to a float rounds to the nearest,
     and bool means "not zero". A value outside the target's range is refused; only integers can wrap.
+    A string must spell a value of the target's kind, with no spaces. A float is read as float64 and
+    then rounded, and is written with the fewest digits that read back as it.
     """
-    return convert(x, to, "inputs.x", wrap=overflow == "wrap")
+    if isinstance(x, Strings):
+        return x if to == "string" else parse(x, to, "inputs.x")
+    return spell(x) if to == "string" else convert(x, to, "inputs.x", wrap=overflow == "wrap")

@@ -6,11 +6,12 @@ import numpy as np
 
 from ops.declare.arguments import Choice, Integer
 from ops.declare.operator import op
-from ops.declare.parts import Example, Input, Output, lengths_of, positions
-from ops.errors import Invalid
+from ops.declare.parts import TENSOR_OR_ROWS, Example, Input, Output, in_rows, lengths_of, positions
+from ops.errors import Invalid, show_shape
 from ops.kernels.arrays import INT32_MAX, Array
 from ops.kernels.jit import Bytes, Ids, IdsOut, IntsOut, Longs, kernel
-from ops.values.columns import Lengths, Rows, gather_runs
+from ops.values.axes import replaced
+from ops.values.columns import Lengths, Rows, gather_runs, require_same_lengths
 from ops.values.dtypes import BOOL
 from ops.values.spec import Spec, common_extent
 from ops.values.strings import Tensor
@@ -188,22 +189,42 @@ def lengths_truncate(
 
 
 def _boolean_mask_rule(data: Spec, mask: Spec) -> Spec:
+    # A pipeline declares rows as a tensor of shape [rows, null].
+    may_be_rows = data.written_shape[1:2] == mask.written_shape[1:] == (None,)
+    if len(mask.shape) != 1 and not may_be_rows:
+        detail = f"mask must be 1-D, or rows like data; got shape {show_shape(mask.written_shape)}."
+        raise Invalid(detail, "inputs.mask", code="wrong_rank")
+    if data.kind == "rows" or may_be_rows:
+        common_extent(data.shape[1], mask.shape[-1], "The mask must have one element for each item", "inputs.mask")
+        return data.with_shape(replaced(data.shape, 1, None))
     common_extent(data.shape[0], mask.shape[0], "The mask must have one element for each row of data", "inputs.mask")
     return _fewer_rows(data)
 
 
 @op(
-    outputs={"masked_data": "The items that are kept."},
+    outputs={"masked_data": "The items that are kept. Rows give as many rows."},
     rule=_boolean_mask_rule,
     independent_rows=True,
-    examples=[Example("drop unknown ids", {"data": [4, -1, 6], "mask": [True, False, True]}, {"masked_data": [4, 6]})],
+    examples=[
+        Example("drop unknown ids", {"data": [4, -1, 6], "mask": [True, False, True]}, {"masked_data": [4, 6]}),
+        Example(
+            "within rows",
+            {"data": in_rows([4, -1], [-1]), "mask": in_rows([True, False], [False])},
+            {"masked_data": in_rows([4], [])},
+        ),
+    ],
 )
 def boolean_mask(
-    data: Items, mask: Annotated[Array, Input("True for each item to keep.", BOOL, rank=1, needs_scratch=True)]
-) -> Tensor:
+    data: Annotated[Any, Input("Items along the first axis, or rows of them.", kinds=TENSOR_OR_ROWS, min_rank=1)],
+    mask: Annotated[Any, Input("True for each item to keep.", BOOL, kinds=TENSOR_OR_ROWS, needs_scratch=True)],
+) -> Tensor | Rows:
     """Keep the items where a mask is true."""
+    if type(mask) is Rows:
+        require_same_lengths(data.lengths, mask.lengths, "inputs.mask")
+        mask = mask.values
     # Unlike data[mask], this takes no branch per item, so a random mask costs no more.
-    return data.take(mask.nonzero()[0], axis=0, mode="clip")
+    kept: Tensor = (data.values if type(data) is Rows else data).take(mask.nonzero()[0], axis=0, mode="clip")
+    return Rows(Lengths(_true_in_rows(data.lengths, mask), "inputs.data"), kept) if type(data) is Rows else kept
 
 
 @op(
@@ -217,6 +238,10 @@ def boolean_mask_lengths(
     mask: Annotated[Array, Input("True for each item to keep.", BOOL, rank=1)],
 ) -> Array:
     """Count the true values in each row: the lengths that go with BooleanMask."""
+    return _true_in_rows(lengths, mask)
+
+
+def _true_in_rows(lengths: Lengths, mask: Array) -> Array:
     counts = np.empty_like(lengths.counts)
     _count_true(mask.view(np.uint8), lengths.offsets, counts)
     return counts

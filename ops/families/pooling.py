@@ -29,10 +29,12 @@ _ITEMS = Input("The items of all rows, along the first axis.", _POOLED, min_rank
 Items = Annotated[Array, _ITEMS]
 ItemLengths = Annotated[Lengths, lengths_of("data")]
 Embeddings = Annotated[
-    Array, Input("The embedding table, best as a stored blob.", _POOLED, min_rank=1, reads_part=True, whole=True)
+    Array, Input("The embedding table, best as a stored blob.", _POOLED, min_rank=1, reads_part=True)
 ]
 Indices = Annotated[Array, positions("The table rows that each list row names.", rank=1, picks="data")]
 BagLengths = Annotated[Lengths, lengths_of("indices")]
+Weights = Annotated[Array, Input("One for each index.", NUMBERS, rank=1)]
+WeightedLengths = Annotated[Lengths, lengths_of("indices", "weights")]
 
 
 def _sum_dtype(dtype: str, weights: str = "int64") -> str:
@@ -47,6 +49,10 @@ def _mean_dtype(dtype: str) -> str:
 
 def _pooled(dtype: str, data: Spec, lengths: Spec) -> Spec:
     return Spec(dtype, (lengths.shape[0], *data.shape[1:]))
+
+
+def _is_constant(table: Spec, *_: Spec) -> bool:
+    return table.shape[0] is not None
 
 
 def _integer_sum(data: Array, indices: Array | None, weights: Array | None, offsets: Array) -> tuple[Array, Array]:
@@ -125,6 +131,10 @@ def lengths_mean(data: Items, lengths: ItemLengths) -> Array:
 )
 def lengths_max(data: Annotated[Array, replace(_ITEMS, needs_scratch=True)], lengths: ItemLengths) -> Array:
     """Take the greatest item of each row. Any NaN makes the result NaN."""
+    return _maxima(data, lengths)
+
+
+def _maxima(data: Array, lengths: Lengths) -> Array:
     if data.dtype == np.uint64:
         maxima = flip_sign(reduce_rows(flip_sign(data), None, None, lengths.offsets, "int64", maximum=True))
         maxima[lengths.counts == 0] = 0
@@ -134,9 +144,23 @@ def lengths_max(data: Annotated[Array, replace(_ITEMS, needs_scratch=True)], len
 
 
 @op(
+    outputs={"out": "The dtype of data, shape [rows, ...]."},
+    rule=lambda data, lengths: _pooled(data.dtype, data, lengths),
+    independent_rows=True,
+    examples=[Example("with an empty row", _LIST, {"out": [1, 0, 8]})],
+)
+def lengths_min(data: Annotated[Array, replace(_ITEMS, needs_scratch=True)], lengths: ItemLengths) -> Array:
+    """Take the least item of each row. Any NaN makes the result NaN."""
+    reverse = np.negative if data.dtype.kind == "f" else np.invert
+    minima: Array = reverse(_maxima(reverse(data), lengths))
+    minima[lengths.counts == 0] = 0
+    return minima
+
+
+@op(
     outputs=_OUT,
     rule=lambda data, indices, lengths: _pooled(_sum_dtype(data.dtype), data, lengths),
-    independent_rows=True,
+    independent_rows=_is_constant,
     examples=[
         Example("two bags", _BAGS, {"out": [[6.0, 8.0], [3.0, 4.0]]}),
         Example("an unknown id", {**_BAGS, "indices": [0, -1, 1]}, fails="got -1"),
@@ -150,7 +174,7 @@ def sparse_lengths_sum(data: Embeddings, indices: Indices, lengths: BagLengths) 
 @op(
     outputs=_OUT,
     rule=lambda data, indices, lengths: _pooled(_mean_dtype(data.dtype), data, lengths),
-    independent_rows=True,
+    independent_rows=_is_constant,
     examples=[Example("two bags", _BAGS, {"out": [[3.0, 4.0], [3.0, 4.0]]})],
 )
 def sparse_lengths_mean(data: Embeddings, indices: Indices, lengths: BagLengths) -> Array:
@@ -166,19 +190,60 @@ def _weighted_rule(data: Spec, weights: Spec, indices: Spec, lengths: Spec) -> S
 @op(
     outputs=_OUT,
     rule=_weighted_rule,
-    independent_rows=True,
+    independent_rows=_is_constant,
     examples=[Example("two bags", {**_BAGS, "weights": [1, 0.5, 2]}, {"out": [[3.5, 5.0], [6.0, 8.0]]})],
 )
 def sparse_lengths_weighted_sum(
-    data: Embeddings,
-    weights: Annotated[Array, Input("One for each index.", NUMBERS, rank=1)],
-    indices: Indices,
-    lengths: Annotated[Lengths, lengths_of("indices", "weights")],
+    data: Embeddings, weights: Weights, indices: Indices, lengths: WeightedLengths
 ) -> Array:
     """Add up the table rows that each list row names, each scaled by its weight.
 
     Weights are rounded to the dtype of the sum. An integer table with float weights gives float64.
     """
+    return _sum(data, indices, lengths, _rounded_for(data, weights))
+
+
+def _rounded_for(data: Array, weights: Array) -> Array:
     if weights.dtype == np.float64 and _sum_dtype(NAME_OF[data.dtype]) == "float32":
-        weights = convert(weights, "float32", "inputs.weights")
-    return _sum(data, indices, lengths, weights)
+        return convert(weights, "float32", "inputs.weights")
+    return weights
+
+
+def _weighted_mean(data: Array, weights: Array, indices: Array | None, lengths: Lengths) -> Array:
+    weights, dtype = _rounded_for(data, weights), _mean_dtype(NAME_OF[data.dtype])
+    sums = reduce_rows(data, indices, weights, lengths.offsets, dtype)
+    totals = reduce_rows(weights, None, None, lengths.offsets, dtype).reshape(-1, *[1] * (data.ndim - 1))
+    return np.divide(sums, totals, out=np.zeros_like(sums), where=totals != 0)
+
+
+def _weighted_mean_rule(data: Spec, weights: Spec, lengths: Spec) -> Spec:
+    common_extent(data.shape[0], weights.shape[0], "There must be one weight for each item", "inputs.weights")
+    return _pooled(_mean_dtype(data.dtype), data, lengths)
+
+
+@op(
+    outputs=_OUT,
+    rule=_weighted_mean_rule,
+    independent_rows=True,
+    examples=[Example("with an empty row", {**_LIST, "weights": [3, 1, 5]}, {"out": [1.5, 0.0, 8.0]})],
+)
+def lengths_weighted_mean(
+    data: Items,
+    weights: Annotated[Array, Input("One for each item.", NUMBERS, rank=1)],
+    lengths: Annotated[Lengths, lengths_of("data", "weights")],
+) -> Array:
+    """Add up each row's items times their weights, and divide by the weights' sum. If that is 0, so is the result."""
+    return _weighted_mean(data, weights, None, lengths)
+
+
+@op(
+    outputs=_OUT,
+    rule=lambda data, *others: _weighted_rule(data, *others).with_dtype(_mean_dtype(data.dtype)),
+    independent_rows=_is_constant,
+    examples=[Example("two bags", {**_BAGS, "weights": [3, 1, 2]}, {"out": [[2.0, 3.0], [3.0, 4.0]]})],
+)
+def sparse_lengths_weighted_mean(
+    data: Embeddings, weights: Weights, indices: Indices, lengths: WeightedLengths
+) -> Array:
+    """Take the weighted mean of the table rows that each list row names. Weights that add up to 0 give 0."""
+    return _weighted_mean(data, weights, indices, lengths)

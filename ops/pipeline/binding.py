@@ -65,7 +65,8 @@ class Binding:
         valid.update(name for name, declared in self.operator.inputs.items() if declared.optional)
         for name in names:
             if name not in valid:
-                raise unknown_name("input", name, sorted(valid), f"inputs.{name}")
+                hint = 'That is an argument, which goes in "args".' * (name in self.operator.arguments)
+                raise unknown_name("input", name, valid, f"inputs.{name}", hint)
         given = set(names)
         for bound in self.inputs:
             if bound.name not in given and not self.cuts.get(bound.name):

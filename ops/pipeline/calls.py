@@ -1,5 +1,6 @@
 """One step of a compiled plan: size up its operands, make them safe for kernels, and call the operator."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from ops.errors import Invalid
 from ops.kernels.segments import check_positions
 from ops.pipeline.account import Account
 from ops.pipeline.binding import Binding
@@ -15,7 +17,7 @@ from ops.pipeline.lifting import items_of, lift, repeated_bytes, repeated_text
 from ops.pipeline.ordering import requiring_one_order
 from ops.pipeline.plugins import as_built_in
 from ops.values.casting import convert
-from ops.values.columns import Lengths, Masked, Rows
+from ops.values.columns import Lengths, Masked, Rows, place_of
 from ops.values.dtypes import IDS
 from ops.values.foreign import release
 from ops.values.operands import Table, spec_of
@@ -24,6 +26,7 @@ from ops.values.strings import Strings
 
 _SCRATCH_BYTES = 16
 _REMEMBERED_SHAPES = 16
+_FLAT_POSITION = re.compile(r"inputs\.(\w+)\[(\d+)\]")
 _shape_of = attrgetter("shape")
 
 
@@ -50,7 +53,7 @@ class Call:
         """`sources` has a slot for each of the binding's inputs. `ambiguous` is for ordering untyped digits."""
         step, settled, outputs = typed
         self._binding = binding = step.binding
-        self._args, self._lifted, self._limits = step.args, settled.lifted, limits
+        self._args, self._lifted, self._split, self._limits = step.args, settled.lifted, settled.split, limits
         self._fetch, self._targets = fetcher(sources), targets
         self._target = targets[0] if len(targets) == 1 else None
         self._function = _function_of(typed, ambiguous=ambiguous)
@@ -86,13 +89,18 @@ class Call:
         if self._checks or self._text_extent or (open_ended and self._extent):
             if account.worked + work > account.quiet and not account.admit(work, made, 0):
                 return False
-            operands = self._made_safe(operands, account)
-            if self._text_extent or (open_ended and self._extent):
-                more = self._foreseen(open_ended, operands)
-                work, made, claimed = work + more, made + more, claimed + more
+            try:
+                operands = self._made_safe(operands, account)
+                more = self._foreseen(open_ended, operands) if self._text_extent or (open_ended and self._extent) else 0
+            except Invalid as refusal:
+                raise self._placed(refusal, operands) from None
+            work, made, claimed = work + more, made + more, claimed + more
         if account.worked + work > account.quiet and not account.admit(work, made, claimed):
             return False
-        results = self._function(*operands)
+        try:
+            results = self._function(*operands)
+        except Invalid as refusal:
+            raise self._placed(refusal, operands) from None
         account.worked += work
         account.made += made
         if self._target is not None:
@@ -106,6 +114,22 @@ class Call:
                 size += _size_of(values[target])
             account.add_unforeseen(size - made, claimed - made)
         return True
+
+    def _placed(self, refusal: Invalid, operands: Sequence[Any]) -> Invalid:
+        """Kernels name an element by its flat position, and callers by its place in what they sent."""
+        match = _FLAT_POSITION.fullmatch(refusal.field or "")
+        if not match or match[1] not in self._position:
+            return refusal
+        name, operand = match[1], operands[self._position[match[1]]]
+        shape, lengths = operand.shape, None
+        if type(operand) is Rows:
+            shape, lengths = shape[1:], operand.lengths.counts
+        elif name in self._split:
+            lengths = operands[self._position[self._split[name]]].counts
+        elif self._lifted:
+            shape = ()
+        refusal.field = f"inputs.{name}{place_of(int(match[2]), shape, lengths) if shape else ''}"
+        return refusal
 
     def _measure(self, operands: Sequence[Any], shapes: tuple[Shape, ...]) -> Cost:
         specs = [spec_of(operand) for operand in operands]

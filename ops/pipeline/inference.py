@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ops.declare.operator import Operator
-from ops.errors import Refusal
+from ops.errors import BLOB_HINT, Refusal
 from ops.pipeline.binding import BoundInput, Settled
 from ops.pipeline.plan import Key, Plan, Step
 from ops.values.operands import Operand, require_complete, spec_of, typed_as
@@ -38,10 +38,17 @@ def infer_steps(plan: Plan, known: Known, values: Mapping[Key, Operand], *, decl
                     prepare(values[step.sources[bound.name]], bound, settled, binding.operator)
             outputs = binding.infer(list(settled.specs.values()), step.args, lifted=settled.lifted)
         except Refusal as refusal:
-            raise step.locate(refusal) from None
+            raise step.locate(_with_blob_hint(refusal, given)) from None
         known.update({name: spec for name, spec in zip(step.targets, outputs, strict=True) if name})
         typed.append(TypedStep(step, settled, outputs))
     return typed
+
+
+def _with_blob_hint(refusal: Refusal, given: Mapping[str, Spec | None]) -> Refusal:
+    """A lone string that an input does not take may have been meant as a blob's name."""
+    if given.get((refusal.field or "").removeprefix("inputs.")) == Spec("string", (), untyped=True):
+        refusal.detail += f" {BLOB_HINT}"
+    return refusal
 
 
 def infer_declared(plan: Plan, blobs: Mapping[Key, Spec | None]) -> Known:

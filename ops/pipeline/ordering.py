@@ -7,8 +7,7 @@ import numpy as np
 
 from ops.errors import Invalid
 from ops.kernels.arrays import Array
-from ops.kernels.jit import Bytes, FlagsOut, Longs, LongsOut, kernel
-from ops.kernels.text import plain_integer
+from ops.kernels.editing import read_integers
 from ops.values.strings import Strings, concatenate
 
 
@@ -33,17 +32,8 @@ def _ranks_as_integers(texts: Sequence[Strings]) -> list[Array] | None:
     assert isinstance(joined, Strings)
     # Pairs of a sign and a magnitude, since the ids may be signed or unsigned.
     signs, magnitudes = np.empty(len(joined), bool), np.empty(len(joined), np.int64)
-    if not _read_integers(joined.text, joined.spans, signs, magnitudes):
+    if not read_integers(joined.text, joined.spans, signs, magnitudes):
         return None
     ranks = np.unique(magnitudes.view(np.uint64), return_inverse=True)[1] + 1
     parts = np.split(np.where(signs, -ranks, ranks), np.cumsum([text.size for text in texts[:-1]], dtype=int))
     return [part.reshape(text.shape) for part, text in zip(parts, texts, strict=True)]
-
-
-@kernel
-def _read_integers(text: Bytes, spans: Longs, signs: FlagsOut, magnitudes: LongsOut) -> bool:
-    for i in range(len(spans)):
-        is_integer, signs[i], magnitudes[i] = plain_integer(text, spans[i])
-        if not is_integer:
-            return False
-    return True

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ops.declare.operator import Operator
-from ops.errors import Invalid, Refusal, member, quote, unknown_name
+from ops.errors import BLOB_HINT, Invalid, Refusal, member, quote, unknown_name
 from ops.pipeline.binding import Binding, bind
 from ops.values.columns import Rows
 from ops.values.frames import Wanted
@@ -15,6 +15,7 @@ from ops.values.operands import BlobRef, Operand, Table
 from ops.values.spec import Spec
 
 _MAX_NAME = 256
+_NOT_A_NAME = f'{BLOB_HINT} A string of data is written {{"data": TEXT}}.'
 _LONGEST_KEYED_ARGUMENT = 1024
 _REMEMBERED_SELECTIONS = 16
 
@@ -32,6 +33,10 @@ class Step:
     place: str | None = None
 
     def locate(self, refusal: Refusal) -> Refusal:
+        for lengths, cuts in self.binding.cuts.items():
+            if cuts and lengths not in self.sources and (refusal.field or "").partition("[")[0] == f"inputs.{lengths}":
+                # Rows stood for these lengths, unless it is their absence that is refused.
+                refusal.field = refusal.field if refusal.code == "missing" else f"inputs.{cuts[0]}"
         return locate(refusal, self.place, self.binding.operator.name)
 
     @property
@@ -215,7 +220,7 @@ class Planner:
             elif source in self._defined:
                 sources[name] = source
             else:
-                raise unknown_name("value", source, self._defined, f"inputs.{name}")
+                raise unknown_name("value", source, self._defined, f"inputs.{name}", _NOT_A_NAME)
         args = operator.read_arguments(args)
         passes_rows_on = operator.may_give_rows and not self._may_be_rows.isdisjoint(sources.values())
         for output, name in named.items():

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ops.errors import Invalid, subscript
-from ops.kernels.arrays import Array, aligned_copy
+from ops.errors import Invalid, TooLarge, subscript
+from ops.kernels.arrays import INT32_MAX, Array, aligned_copy
 from ops.kernels.segments import checked_total, join_runs, offsets_of
 from ops.values.casting import convert
 from ops.values.strings import Strings, Tensor, cells_of, with_cells
@@ -121,6 +121,21 @@ def require_same_lengths(first: Lengths, second: Lengths, field: str) -> None:
 def gather_runs(source: Tensor, starts: Array, counts: Array) -> Tensor:
     """Put counts[i] items of `source`, from starts[i] on, end to end."""
     return with_cells(source, join_runs(cells_of(source), starts, counts))
+
+
+def pick_rows(rows: Rows, positions: Array) -> Rows:
+    counts, starts = rows.lengths.counts[positions], rows.lengths.offsets[:-1][positions]
+    return Rows(Lengths(counts, ""), gather_runs(rows.values, starts, counts))
+
+
+def as_rows(value: Tensor | Rows) -> Rows:
+    """A tensor's second axis makes rows of one length."""
+    if isinstance(value, Rows):
+        return value
+    count, width, *item = value.shape
+    if count and width > INT32_MAX:
+        raise TooLarge(f"A row has at most {INT32_MAX} items; got {width}.")
+    return Rows(Lengths(np.full(count, count and width, np.int32), ""), value.reshape(count * width, *item))
 
 
 def first_missing(value: object) -> str | None:

@@ -19,7 +19,7 @@ from schemas.documents.names import check_blob_name
 from schemas.documents.reader import Reader
 from schemas.forms.elements import Elements, from_bytes, pack_plain
 
-_read_tensor = Reader(requests.Tensor)
+_read_tensor = Reader(requests.Tensor, 'A map is written {"keys": [...], "values": [...]}.')
 _read_rows = Reader(requests.Rows)
 _read_cut_rows = Reader(requests.CutRows)
 _read_map = Reader(requests.Map)

@@ -122,9 +122,16 @@ def is_empty(chance, name):
 
 @case("Cast")
 def cast(chance, name):
-    source, target = chance.choice([*NUMBERS, "bool"]), chance.choice([*BOUNDS, "bool", "float64"])
+    source, target = chance.choice([*NUMBERS, "bool"]), chance.choice([*BOUNDS, "bool", "float64", "string"])
     data = elements(chance, source, chance.randrange(4))
     inputs, args = {"x": tensor(data, source)}, {"to": target}
+    if target == "string":
+        return inputs, args, [list(map(str, data))]
+    if source in BOUNDS and target != "bool" and chance.random() < 0.5:
+        spelling = chance.choice(["{}", "{:+}", "{:025}"])
+        fits = target == "float64" or all(BOUNDS[target][0] <= x <= BOUNDS[target][1] for x in data)
+        expected = [list(map(float, data)) if target == "float64" else data]
+        return {"x": tensor(list(map(spelling.format, data)), "string")}, args, expected if fits else None
     if target not in BOUNDS:
         return inputs, args, [list(map(bool if target == "bool" else float, data))]
     low, high = BOUNDS[target]
@@ -207,6 +214,10 @@ def truncate(chance, name):
 def mask(chance, name):
     lengths, items, data, *_ = ragged(chance)
     keep = elements(chance, "bool", len(items))
+    if name == "BooleanMask" and chance.random() < 0.5:
+        counts, flags = ids(chance, lengths), tensor(keep, "bool")
+        rows = [[x for x, kept in row if kept] for row in cut(zip(items, keep, strict=True), lengths)]
+        return {"data": PlainRows(counts, data), "mask": chance.choice([flags, PlainRows(counts, flags)])}, {}, [rows]
     if name == "BooleanMask":
         return (
             {"data": data, "mask": tensor(keep, "bool")},
@@ -235,9 +246,10 @@ def pack(chance, name):
     return {"lengths": ids(chance, lengths), "data": data}, args, [packed, [padded([True] * n, False) for n in lengths]]
 
 
-@case("LengthsSum", "LengthsMean", "LengthsMax", "SparseLengthsSum", "SparseLengthsMean", "SparseLengthsWeightedSum")
+@case("LengthsSum", "LengthsMean", "LengthsMax", "LengthsMin", "LengthsWeightedMean")
+@case("SparseLengthsSum", "SparseLengthsMean", "SparseLengthsWeightedSum", "SparseLengthsWeightedMean")
 def pool(chance, name):
-    lengths, items, data, _, width = ragged(chance, (*NUMBERS, "bool"), tame=name != "LengthsMax")
+    lengths, items, data, _, width = ragged(chance, (*NUMBERS, "bool"), tame=name not in ("LengthsMax", "LengthsMin"))
     inputs = {"data": data, "lengths": ids(chance, lengths)}
     if name.startswith("Sparse"):
         lengths = some_lengths(chance) if items else [0, 0]
@@ -245,20 +257,21 @@ def pool(chance, name):
         inputs |= {"indices": ids(chance, picks), "lengths": ids(chance, lengths)}
         items = [items[pick] for pick in picks]
     vectors = [[item] if width is None else item for item in items]
+    weights = [1] * len(items)
     if "Weighted" in name:
         weights_dtype = chance.choice(NUMBERS)
         weights = elements(chance, weights_dtype, len(items), tame=True)
         inputs["weights"] = tensor(weights, weights_dtype)
         vectors = [[weight * x for x in vector] for weight, vector in zip(weights, vectors, strict=True)]
 
-    def reduce(column):
-        if name == "LengthsMax":
-            return math.nan if any(x != x for x in column) else max(column, default=0)
-        return sum(column) / max(len(column), 1) if name.endswith("Mean") else sum(column)
+    def reduce(column, total):
+        if choose := {"LengthsMax": max, "LengthsMin": min}.get(name):
+            return math.nan if any(x != x for x in column) else choose(column, default=0)
+        return (sum(column) / total if total else 0) if name.endswith("Mean") else sum(column)
 
     pooled = [
-        [reduce([vector[c] for vector in row]) for c in range(1 if width is None else width)]
-        for row in cut(vectors, lengths)
+        [reduce([vector[c] for vector in row], sum(row_weights)) for c in range(1 if width is None else width)]
+        for row, row_weights in zip(cut(vectors, lengths), cut(weights, lengths), strict=True)
     ]
     return inputs, {}, [joined(pooled) if width is None else pooled]
 
@@ -272,7 +285,10 @@ def gather(chance, name):
     picks = [chance.randint(-len(items) - 1, len(items)) for _ in range(chance.randrange(3))]
     valid = all((-len(items) if wrap else 0) <= pick < len(items) for pick in picks)
     expected = [[items[pick] for pick in picks]] if valid else None
-    return {"data": data, "indices": ids(chance, picks)}, {"negative": "wrap" if wrap else "error"}, expected
+    indices = ids(chance, picks)
+    if not isinstance(data, PlainRows) and chance.random() < 0.5:
+        indices, expected = PlainRows(ids(chance, [0, len(picks)]), indices), expected and [[[], *expected]]
+    return {"data": data, "indices": indices}, {"negative": "wrap" if wrap else "error"}, expected
 
 
 @case("MakeRows")
@@ -308,7 +324,8 @@ def unique(chance, name):
     dtype = chance.choice(ALL)
     data = elements(chance, dtype, chance.randrange(300), tame=dtype in FLOATS)
     distinct = sorted(set(data))
-    return {"data": tensor(data, dtype)}, {}, [distinct, [distinct.index(x) for x in data]]
+    expected = [distinct, [distinct.index(x) for x in data], [data.count(x) for x in distinct]]
+    return {"data": tensor(data, dtype)}, {"return_counts": True}, expected
 
 
 @case("Bucketize")

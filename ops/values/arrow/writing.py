@@ -14,12 +14,12 @@ from ops.values.strings import Strings
 
 def to_table(columns: Mapping[str, Any], metadata: Mapping[str, str] | None = None) -> pa.Table:
     """Of values that `require_table` has passed."""
-    return pa.Table.from_arrays(list(map(_to_array, columns.values())), list(columns), metadata=metadata or None)
+    return pa.Table.from_arrays(list(map(to_array, columns.values())), list(columns), metadata=metadata or None)
 
 
-def _to_array(value: Column | Rows) -> pa.Array:
+def to_array(value: Column | Rows) -> pa.Array:
     if isinstance(value, Rows):
-        items = _to_array(value.values)
+        items = to_array(value.values)
         list_of, offsets = _narrowest(value.lengths.offsets, pa.list_, pa.large_list)
         return pa.Array.from_buffers(list_of(items.type), len(value), [None, offsets], children=[items])
     array = _flat(value.ravel())

@@ -10,13 +10,19 @@ from ops.declare.operator import Operator
 from ops.declare.parts import Example, Input
 from ops.errors import listing
 from ops.loading import load_registry
-from ops.values.dtypes import ALL, BOOL, NUMBERS
+from ops.values.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS
 from schemas.documents.catalogue import describe_operator
 
 OPERATORS = load_registry()
 FAMILIES = OPERATORS.families
 NOTICE = "<!-- Written by `make docs`. Change the code that it describes, not this page. -->"
-_DTYPE_SETS = {ALL: "any dtype", NUMBERS: "numeric", NUMBERS + BOOL: "numeric or bool"}
+_DTYPE_SETS = {
+    ALL: "any dtype",
+    INTEGERS: "integer",
+    FLOATS: "float",
+    NUMBERS: "numeric",
+    NUMBERS + BOOL: "numeric or bool",
+}
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
@@ -24,17 +30,17 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def _takes(declared: Input) -> str:
-    if declared.kinds != ("tensor",):
+    if "tensor" not in declared.kinds or "map" in declared.kinds:
         return listing(declared.kinds)
-    return _DTYPE_SETS.get(declared.dtypes, listing(declared.dtypes)) + (
-        f", {declared.rank}-D" if declared.rank else ""
+    notes = [f"{declared.rank}-D"] * bool(declared.rank) + ["or rows"] * ("rows" in declared.kinds)
+    return ", ".join(
+        [_DTYPE_SETS.get(declared.dtypes, listing(declared.dtypes)), *notes, *["optional"] * declared.optional]
     )
 
 
 def _argument_row(argument: dict[str, Any]) -> list[str]:
-    takes = (
-        listing([f"`{name}`" for name in argument["enum"]]) if "enum" in argument else argument.get("type", "scalar")
-    )
+    types = argument.get("type", "scalar")
+    takes = listing([f"`{name}`" for name in argument.get("enum", ())] or ([types] if type(types) is str else types))
     default = "Required." if argument["required"] else f"Default `{json.dumps(argument.get('default'))}`."
     return ["argument", f"`{argument['name']}`", takes, f"{argument['description']} {default}"]
 

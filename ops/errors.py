@@ -18,6 +18,10 @@ class Refusal(Exception):
     """A request that cannot be served. `code` is stable; `field` points into the request."""
 
     code = "refused"
+    # Set once `field` is final. Until then it counts from a step.
+    is_placed = False
+    # The name of the pipeline's value that is at fault, and the place within it.
+    value: tuple[str, str] | None = None
 
     def __init__(self, detail: str, field: str | None = None, *, code: str | None = None) -> None:
         super().__init__(detail)
@@ -87,7 +91,12 @@ def nearest(name: str, valid: Iterable[str]) -> str | None:
         8, by_spelling, key=lambda each: difflib.SequenceMatcher(None, each, wanted).quick_ratio()
     )
     near = difflib.get_close_matches(wanted, likeliest, n=1, cutoff=_NEAR)
-    near = near or [each for each in by_spelling if len(wanted) > 2 and wanted in each]
+    # Else it may be a part of a name, or a name with an ending.
+    near = near or [
+        each
+        for each in by_spelling
+        if (len(wanted) > 2 and wanted in each) or (wanted.startswith(each) and len(wanted) <= 2 * len(each))
+    ]
     return by_spelling[near[0]] if len(near) == 1 else None
 
 

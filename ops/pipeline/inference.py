@@ -61,7 +61,12 @@ def infer_declared(plan: Plan, blobs: Mapping[Key, Spec | None]) -> Known:
 def prepare(operand: Operand, bound: BoundInput, settled: Settled, operator: Operator) -> Any:
     """An input or literal as the step takes it."""
     if bound.name in settled.conversions:
-        operand = typed_as(operand, settled.conversions[bound.name])
+        try:
+            operand = typed_as(operand, settled.conversions[bound.name])
+        except Refusal as refusal:
+            # Untyped data knows where it was written.
+            refusal.is_placed = True
+            raise
     if not bound.declared.takes_missing:
         require_complete(operand, bound.field, operator.name)
     return operand

@@ -1,5 +1,6 @@
 """A pipeline whose names and arguments are checked. A single operator call is a plan of one step."""
 
+import re
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from ops.values.operands import BlobRef, Operand, Table
 from ops.values.spec import Spec
 
 _MAX_NAME = 256
+_INPUT_FIELD = re.compile(r"inputs\.(\w+)((?:\[\d+\])*)")
 _NOT_A_NAME = f'{BLOB_HINT} A string of data is written {{"data": TEXT}}.'
 _LONGEST_KEYED_ARGUMENT = 1024
 _REMEMBERED_SELECTIONS = 16
@@ -33,10 +35,15 @@ class Step:
     place: str | None = None
 
     def locate(self, refusal: Refusal) -> Refusal:
-        for lengths, cuts in self.binding.cuts.items():
-            if cuts and lengths not in self.sources and (refusal.field or "").partition("[")[0] == f"inputs.{lengths}":
-                # Rows stood for these lengths, unless it is their absence that is refused.
-                refusal.field = refusal.field if refusal.code == "missing" else f"inputs.{cuts[0]}"
+        match = None if refusal.is_placed else _INPUT_FIELD.fullmatch(refusal.field or "")
+        if match and refusal.code != "missing":
+            name, place = match.groups()
+            if name not in self.sources and self.binding.cuts.get(name):
+                # Rows stood for these lengths.
+                name, place = self.binding.cuts[name][0], ""
+                refusal.field = f"inputs.{name}"
+            if isinstance(source := self.sources.get(name), str):
+                refusal.value = source, place
         return locate(refusal, self.place, self.binding.operator.name)
 
     @property
@@ -137,7 +144,7 @@ def locate(refusal: Refusal, place: str | None, operator: str | None) -> Refusal
     if place:
         step = place.rpartition(".")[2]
         refusal.detail = f"In {step}{f' ({operator})' if operator else ''}: {refusal.detail}"
-        if not (refusal.field or "").startswith((place, "records[")):
+        if not (refusal.is_placed or (refusal.field or "").startswith(place)):
             refusal.field = f"{place}.{refusal.field}" if refusal.field else place
     return refusal
 

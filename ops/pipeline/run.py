@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ops.errors import Invalid, Refusal, quote
+from ops.errors import Invalid, Refusal, member, quote
 from ops.pipeline.account import UNMETERED, Account, Meter
 from ops.pipeline.compiler import Program, compile_plan, specs_of_roots
 from ops.pipeline.inference import infer_steps
 from ops.pipeline.inputs import content_of, size_class, type_key
-from ops.pipeline.plan import Plan, require_changeable
+from ops.pipeline.plan import Plan, Step, require_changeable
 from ops.pipeline.stacking import Unstackable
 from ops.values.dtypes import NUMPY
 from ops.values.foreign import PlainRows, adopt
@@ -60,7 +60,7 @@ class Run:
         blobs: Blobs | None = None,
         frame: Frame | None = None,
     ) -> None:
-        self._plan, self._limits = plan, limits
+        self._plan, self._limits, self._frame, self._beside = plan, limits, frame, inputs
         blobs = blobs or Blobs(plan, _no_session)
         self._blobs = blobs.values
         given = self._resolved(inputs, blobs.resolve) if inputs else inputs
@@ -104,7 +104,10 @@ class Run:
 
     def _compile(self, *, stacking: bool, remember: bool) -> Program:
         plan = self._plan
-        program = compile_plan(plan, self._inputs, self._blobs, self._limits, stacking=stacking)
+        try:
+            program = compile_plan(plan, self._inputs, self._blobs, self._limits, stacking=stacking)
+        except Refusal as refusal:
+            raise self._located(refusal, None) from None
         if remember:
             kept = sum(len(each.programs) for each in list(plan.programs.values()))
             if kept > min(4 + _REMEMBERED_STEPS // len(plan.steps or [None]), 64):
@@ -134,15 +137,24 @@ class Run:
                         values[slot] = None
         except (Invalid, Unstackable) as error:
             if not self._program.stacks:
-                raise step.locate(cast(Invalid, error)) if step else error from None
+                raise self._located(cast(Invalid, error), step) from None
             # Stacked steps change nothing. One by one, they take columns of any lengths, and say whose fault it is.
             account.made = 0
             self._start(self._compile(stacking=False, remember=isinstance(error, Unstackable)))
             return self.advance(allowance)
         except Refusal as refusal:
-            raise step.locate(refusal) if step else refusal from None
+            raise self._located(refusal, step) from None
         self._done = len(self._program.instructions)
         return True
+
+    def _located(self, refusal: Refusal, step: Step | None) -> Refusal:
+        """Make an error name its step, and point to the caller's own data if that is at fault."""
+        name, place = (step.locate(refusal) if step else refusal).value or ("", "")
+        steps_were_sent = (refusal.field or "").startswith("pipeline.")
+        if name in self._plan.inputs and (place or not steps_were_sent):
+            frame = None if name in self._beside else self._frame
+            refusal.field = frame.field_of(name, place) if frame else member("inputs", name) + place
+        return refusal
 
     def outputs(self) -> dict[str, Value]:
         if self._done < len(self._program.instructions):

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from ops.errors import member
 from ops.values.columns import Column
 from ops.values.operands import Operand
 from ops.values.spec import Spec
@@ -27,11 +28,21 @@ class Wanted(NamedTuple):
 class Frame(ABC):
     """Its columns can be read only once the plan is known."""
 
+    # The member of a body that it came in, or stands for.
+    member = "inputs"
+
     @abstractmethod
     def select(
         self, wanted: Mapping[str, Wanted], beside: Mapping[str, Any], reserve: Callable[[int], None]
     ) -> Mapping[str, Any]:
         """All the inputs: those that the frame has, and those given `beside` it."""
+
+    def field_of(self, name: str, place: str) -> str:
+        """Where the caller wrote the element of a column that is at `place`, such as `[3][0]`."""
+        if self.member == "inputs":
+            return member("inputs", name) + place
+        row, _, within = place.partition("]")
+        return member(f"records{row}]", name) + within if place else "records"
 
 
 class Grid(Mapping[str, Any]):

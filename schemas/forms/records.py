@@ -45,6 +45,8 @@ def column_of_records(written: Any, name: str, wanted: Wanted, *, has_lists: boo
 class RecordList(Frame):
     """As a general parser gives them."""
 
+    member = "records"
+
     def __init__(self, records: object) -> None:
         if type(records) is not list:
             raise Invalid(f"records is an array of objects; got {quote(records)}.", "records", code="wrong_type")

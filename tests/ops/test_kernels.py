@@ -113,3 +113,21 @@ def test_strings_that_each_meet_many_others():
     words = [f"{number * 7 % 30}\0"[: number % 4] for number in range(40)]
     (less,) = apply("Less", {"x": np.array(words, object)[:, None], "y": np.array(words, object)})
     assert less.tolist() == [[x < y for y in words] for x in words]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_floats_come_back_from_their_strings(dtype):
+    numbers = np.random.default_rng(0).integers(0, 256, 40_000, np.uint8).view(dtype)
+    for chosen in (numbers, numbers[np.isfinite(numbers)]):
+        (strings,) = apply("Cast", {"x": chosen}, {"to": "string"})
+        assert repr(apply("Cast", {"x": strings}, {"to": dtype})[0].tolist()) == repr(chosen.tolist())
+
+
+@pytest.mark.parametrize("to", ["int64", "float32", "bool"])
+@pytest.mark.parametrize(
+    "string", ["", " 1", "1_0", "0x10", "1,5", "1e999", "1e", "--1", "\u0661", "nan(1)", "1" * 5000]
+)
+def test_cast_refuses_a_string_that_spells_no_such_value(string, to):
+    with pytest.raises(Invalid) as refusal:
+        apply("Cast", {"x": np.array(["1", string], object)}, {"to": to})
+    assert refusal.value.field == "inputs.x[1]"

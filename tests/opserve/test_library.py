@@ -38,7 +38,7 @@ def test_example(name, example):
     outputs = opserve.run(name, example.inputs, args=example.args)
     for output, wanted in example.gives.items():
         if isinstance(outputs[output], np.ndarray):
-            assert outputs[output].tolist() == wanted
+            np.testing.assert_array_equal(outputs[output], np.array(wanted, outputs[output].dtype), strict=True)
 
 
 @pytest.mark.parametrize(

@@ -228,7 +228,8 @@ def test_like_steps_on_many_columns_keep_their_own_tables_lengths_and_faults(htt
     ok(http.put(blob_path(session, "c4"), json={"keys": ["a", "c4"], "values": [7, 8]}))
     assert data_of(post({"inputs": inputs})) == expected | {"c4_byte": [8, 7]}
     ok(http.put(blob_path(session, "c4"), json={"keys": [1], "values": [7]}))
-    assert refused(post({"inputs": inputs}))["field"].startswith("steps[4]")
+    problem = refused(post({"inputs": inputs}))
+    assert (problem["field"], problem["detail"].startswith("In steps[4]")) == ("inputs.c4[0]", True)
 
 
 def test_on_v2_a_floats_null_is_nan_and_rows_are_refused_before_any_change(http, session, stored):

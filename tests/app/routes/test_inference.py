@@ -297,22 +297,23 @@ def test_pipeline_metadata(http, session):
 def test_every_operator_takes_and_gives_what_its_metadata_says(http):
     names = [entry["name"] for entry in ok(http.post("/v2/repository/index")) if "." not in entry["name"]]
     assert {"IsEmpty", "MergeIdLists", "PackSegments"} <= set(names)
-    needed = {
-        "Cast": ok(http.get("/v1/ops/Cast"))["examples"][0]["request"]["args"],
-        "IndexHash": {"modulo": 5},
-        "StringHash": {"modulo": 5},
-        "LengthsTruncate": {"max_length": 1},
-        "PackSegments": {"return_presence_mask": True},
-    }
+    needed = {"PackSegments": {"return_presence_mask": True}, "Unique": {"return_counts": True}}
     for name in names:
         assert ok(http.get(f"/v2/models/{name}/versions/1/ready")) == {"name": name, "ready": True}
         described = ok(http.get(f"/v2/models/{name}"))
         assert len(ok(http.get(f"/v2/models/{name}/config"))["output"]) == len(described["outputs"])
-        empty = [
-            each | {"shape": [0] * len(each["shape"]), "data": [] if each["shape"] else [0]}
+        listed = ok(http.get(f"/v1/ops/{name}"))
+        required = [each["name"] for each in listed["arguments"] if each["required"]]
+        args = {key: listed["examples"][0]["request"]["args"][key] for key in required} | needed.get(name, {})
+        ones = [
+            each
+            | {
+                "shape": [1] * len(each["shape"]),
+                "data": ["1" if each["datatype"] == "BYTES" else int(each["name"] != "indices")],
+            }
             for each in described["inputs"]
         ]
-        outputs = ok(infer(http, name, *empty, parameters=needed.get(name)))["outputs"]
+        outputs = ok(infer(http, name, *ones, parameters=args))["outputs"]
         assert list(map(outline, outputs)) == list(map(outline, described["outputs"])), name
 
 

@@ -80,7 +80,7 @@ def test_a_failure_in_the_last_step_leaves_no_trace(run_pipeline, http, shop):
     ]
     problem = refused(run_pipeline({"steps": steps, "outputs": ["n"]}, save={"n": "count"}))
     assert problem["detail"].startswith("In steps[1] (Gather): ")
-    assert problem["field"].endswith("steps[1].inputs.indices[0]")
+    assert problem["field"].endswith("steps[1].inputs.indices")
     assert (ok(http.get(f"{shop}/blobs")), ok(http.get(f"{shop}/blobs/vocab"))) == (before, map_of([7, 8], [1, 2]))
 
 
@@ -126,7 +126,7 @@ def test_inputs_are_held_to_their_declared_types(run_pipeline):
     [
         (step("Not", {"x": "smal"}), "steps[1].inputs.x", '"small"'),
         (step("Nott", {"x": "small"}), "steps[1].op", '"Not"'),
-        (step("Cast", {"x": "small"}, to="string"), "steps[1].args.to", "got string"),
+        (step("Cast", {"x": "small"}, to="text"), "steps[1].args.to", "Unknown dtype"),
         (step("Cast", {"x": "small"}), "steps[1].args.to", "required"),
         (step("Not", {"x": "small"}, {"out": "ids"}), "steps[1].outputs.out", "again"),
         (step("Not", {"x": "small"}, {"output": "y"}), "steps[1].outputs.output", '"out"'),

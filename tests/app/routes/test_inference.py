@@ -303,8 +303,7 @@ def test_every_operator_takes_and_gives_what_its_metadata_says(http):
         described = ok(http.get(f"/v2/models/{name}"))
         assert len(ok(http.get(f"/v2/models/{name}/config"))["output"]) == len(described["outputs"])
         listed = ok(http.get(f"/v1/ops/{name}"))
-        required = [each["name"] for each in listed["arguments"] if each["required"]]
-        args = {key: listed["examples"][0]["request"]["args"][key] for key in required} | needed.get(name, {})
+        args = listed["examples"][0]["request"].get("args", {}) | needed.get(name, {})
         ones = [
             each
             | {

@@ -8,22 +8,25 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ops.declare.arguments import Argument, Integer
+from ops.declare.arguments import Argument, Choice, Integer
 from ops.declare.operator import op
 from ops.declare.parts import Example, Input, typed
-from ops.errors import Invalid, quote
+from ops.errors import Invalid, quote, subscript
 from ops.kernels.arrays import Array
-from ops.kernels.intrinsics import choose, multiply_high
+from ops.kernels.bits import as_signed, floored_remainder, modulus_of, remainder
+from ops.kernels.intrinsics import choose
 from ops.kernels.jit import Buffer, Bytes, Ids, IdsOut, IntsOut, Longs, LongsOut, kernel
 from ops.kernels.xxh64 import xxh64
 from ops.values.casting import flip_sign
-from ops.values.dtypes import BOUNDS, IDS, NUMBERS
+from ops.values.dtypes import BOUNDS, IDS, NAME_OF, NUMBERS
 from ops.values.scalars import read_scalar
 from ops.values.spec import Spec
 from ops.values.strings import Strings
 
 _BLOCK = 256
 _MAX_BOUNDARIES = 1 << 20
+_KERAS = "keras.Discretization"
+_COMPARED_AS = {"float16": "float64", "float32": "float32", "float64": "float64", "uint64": "uint64"}
 
 Ordered = Annotated[Array, Buffer(("float32", "float64", "int64"))]
 
@@ -32,26 +35,34 @@ class Edges(tuple[float, ...]):
     """Boundaries as written, and as arrays that a stored pipeline need make only once."""
 
     @cached_property
-    def singles(self) -> Array:
-        with np.errstate(over="ignore"):
-            return self.doubles.astype(np.float32)
+    def _made(self) -> dict[tuple[str, bool, bool], Array]:
+        return {}
 
-    @cached_property
-    def doubles(self) -> Array:
-        return np.array(self, np.float64)
+    def thresholds(self, dtype: str, *, upper: bool, flush: bool) -> Array:
+        """A value has passed a boundary just when it is above its threshold. Those that all pass are left out.
 
-    @cached_property
-    def floors(self) -> Array:
-        return self._floors("int64")
+        With `upper`, a value on a boundary has passed it. With `flush`, subnormal numbers count as zero.
+        """
+        key = (dtype, upper, flush)
+        if key not in self._made:
+            self._made[key] = self._integers(dtype, upper) if dtype in BOUNDS else self._floats(dtype, upper, flush)
+        return self._made[key]
 
-    @cached_property
-    def unsigned_floors(self) -> Array:
-        return flip_sign(self._floors("uint64"))
-
-    def _floors(self, dtype: str) -> Array:
-        """An integer is above a boundary just when it is above its floor. Those below the dtype are left out."""
+    def _integers(self, dtype: str, upper: bool) -> Array:
         low, high = BOUNDS[dtype]
-        return np.array([math.floor(min(edge, high)) for edge in self if edge >= low], dtype)
+        near = (max(low - 1, min(edge, high + 1)) for edge in self)
+        whole = (math.ceil(edge) - 1 if upper else math.floor(edge) for edge in near)
+        thresholds = np.array([min(each, high) for each in whole if each >= low], dtype)
+        return flip_sign(thresholds) if dtype == "uint64" else thresholds
+
+    def _floats(self, dtype: str, upper: bool, flush: bool) -> Array:
+        with np.errstate(over="ignore"):
+            edges = np.array(self, np.float64).astype(dtype)
+            if flush:
+                # Zero then reaches as far as the last subnormal number.
+                normal = np.finfo(dtype).smallest_normal
+                edges[np.abs(edges) < normal] = np.nextafter(-normal if upper else normal, 0)
+            return np.nextafter(edges[edges > -np.inf], -np.inf) if upper else edges
 
 
 @dataclass(frozen=True)
@@ -71,13 +82,34 @@ class Boundaries(Argument):
         return {"type": "array", "items": {"type": "number", "format": "double"}}
 
 
+@dataclass(frozen=True)
+class ChoiceOrNull(Choice):
+    def read(self, written: object) -> Any:
+        return None if written is None else super().read(written)
+
+    def schema(self) -> dict[str, Any]:
+        return {"type": ["string", "null"], "enum": [*self.options, None]}
+
+
 @op(
     outputs={"out": "int32, in the shape of data."},
-    rule=lambda data, *, boundaries: Spec("int32", data.shape),
+    rule=lambda data, **_: Spec("int32", data.shape),
     elementwise=True,
     examples=[
         Example(
             "on and between boundaries", {"data": [0.5, 1, 1.5, 9]}, {"out": [0, 0, 1, 2]}, args={"boundaries": [1, 2]}
+        ),
+        Example(
+            "a boundary starts its bucket",
+            {"data": [0.5, 1, 1.5, 9]},
+            {"out": [0, 1, 1, 2]},
+            args={"boundaries": [1, 2], "on_boundary": "upper"},
+        ),
+        Example(
+            "as Keras does",
+            {"data": [0.5, 0.999999999, "NaN"]},
+            {"out": [0, 1, 2]},
+            args={"boundaries": [1, 2], "like": _KERAS},
         ),
         Example("out of order", {"data": [1]}, args={"boundaries": [2, 1]}, fails="decrease"),
     ],
@@ -86,27 +118,43 @@ def bucketize(
     data: Annotated[Array, Input("Any shape.", NUMBERS, needs_scratch=True)],
     *,
     boundaries: Annotated[Edges | tuple[()], Boundaries("Numbers that may repeat but not decrease.")] = (),
+    like: Annotated[str, Choice("Whose rule to follow.", ("caffe2", _KERAS))] = "caffe2",
+    on_boundary: Annotated[
+        str | None, ChoiceOrNull("The bucket of a value on a boundary, if not that of `like`.", ("lower", "upper"))
+    ] = None,
+    nan: Annotated[
+        str | None, ChoiceOrNull("The bucket of NaN, if not that of `like`.", ("first", "last", "error"))
+    ] = None,
 ) -> Array:
-    """Count the boundaries strictly below each value.
+    """Count the boundaries below each value.
 
-    A value on a boundary takes the lower bucket, and NaN gives 0. For float32 data, the boundaries
+    By default a value on a boundary takes the lower bucket, and NaN gives 0. For float32 data, the boundaries
     are rounded to float32 first.
+
+    In Keras, a value on a boundary takes the upper bucket, and NaN the last. Data of any dtype and the boundaries
+    are rounded to float32, and subnormal numbers count as zero.
     """
-    if not isinstance(boundaries, Edges):
-        return np.zeros(data.shape, np.int32)
-    if data.dtype == np.uint64:
-        data, edges = flip_sign(data), boundaries.unsigned_floors
-    elif data.dtype.kind != "f":
-        edges = boundaries.floors
-    else:
-        edges = boundaries.singles if data.dtype == np.float32 else boundaries.doubles
-    below_all = len(boundaries) - len(edges)
-    buckets = np.zeros(data.shape, np.int32)
-    if len(edges):
-        _count_below(data.ravel().astype(edges.dtype, copy=False), edges, buckets.ravel())
-    if below_all:
-        buckets += below_all
-    return buckets
+    keras = like == _KERAS
+    upper, nan = on_boundary == "upper" if on_boundary else keras, nan or ("last" if keras else "first")
+    values, buckets = data.ravel(), np.zeros(data.size, np.int32)
+    if keras and data.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float32)
+    passed_by_all = 0
+    if isinstance(boundaries, Edges):
+        dtype = _COMPARED_AS.get(NAME_OF[values.dtype], "int64")
+        edges = boundaries.thresholds(dtype, upper=upper, flush=keras)
+        if len(edges):
+            ordered = flip_sign(values) if dtype == "uint64" else values.astype(dtype, copy=False)
+            _count_below(ordered, edges, buckets)
+        if passed_by_all := len(boundaries) - len(edges):
+            buckets += passed_by_all
+    if data.dtype.kind == "f" and (nan != "first" or passed_by_all) and (undefined := np.isnan(values)).any():
+        if nan == "error":
+            place = subscript(int(undefined.argmax()), data.shape)
+            raise Invalid("NaN has no bucket; replace it first, with FillMissing.", f"inputs.data{place}")
+        buckets[undefined] = len(boundaries) if nan == "last" else 0
+    return buckets.reshape(data.shape)
 
 
 @kernel
@@ -155,8 +203,7 @@ def index_hash(
 
 @kernel
 def _hash_ids(ids: Ids, seed: int, modulo: int, hashed: IdsOut) -> None:
-    divisor = np.uint64(modulo)
-    reciprocal = np.uint64(0xFFFFFFFFFFFFFFFF) // divisor
+    modulus = modulus_of(modulo)
     # A signed byte is the unsigned one with its top bit flipped, less 128. All the 128s go into `base`.
     base = np.uint64(seed) * np.uint64(0xDEADBEEF)
     for _ in range(ids.itemsize):
@@ -171,13 +218,8 @@ def _hash_ids(ids: Ids, seed: int, modulo: int, hashed: IdsOut) -> None:
             for byte in range(8):
                 state = state * np.uint64(65537) + ((flipped >> np.uint64(8 * byte)) & np.uint64(0xFF))
             hashed[i] = base + state
-        # A multiplication by the reciprocal stands for the division, and falls short by at most one.
         for i in block:
-            sign = np.int64(hashed[i]) >> 63
-            magnitude = np.uint64(hashed[i] ^ sign)
-            remainder = magnitude - multiply_high(magnitude, reciprocal) * divisor
-            remainder = min(remainder, remainder - divisor)
-            hashed[i] = (np.int64(remainder) ^ sign) + (modulo & sign)
+            hashed[i] = floored_remainder(hashed[i], modulus)
 
 
 @op(
@@ -195,11 +237,12 @@ def string_hash(
 ) -> Array:
     """Hash strings into buckets: the unsigned XXH64 of their UTF-8 bytes, modulo `modulo`."""
     hashed = np.empty(x.shape, np.int64)
-    _hash_strings(x.text, x.spans.ravel(), seed - (seed >> 63 << 64), modulo, hashed.ravel())
+    _hash_strings(x.text, x.spans.ravel(), as_signed(seed), modulo, hashed.ravel())
     return hashed
 
 
 @kernel
 def _hash_strings(text: Bytes, spans: Longs, seed: int, modulo: int, hashed: LongsOut) -> None:
+    modulus = modulus_of(modulo)
     for i in range(len(spans)):
-        hashed[i] = xxh64(text, spans[i], np.uint64(seed)) % np.uint64(modulo)
+        hashed[i] = remainder(xxh64(text, spans[i], np.uint64(seed)), modulus)

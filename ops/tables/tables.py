@@ -217,7 +217,7 @@ class Index(KeyTable):
 
 
 class Tables(Table):
-    """Maps, or frozen indices, of the same dtypes. They answer as one does, for keys that have a row for each."""
+    """Maps or indices of the same dtypes, only to be read. They answer as one does, for keys with a row for each."""
 
     def __init__(self, tables: Sequence[Any]) -> None:
         self._tables, self.key_dtype = tables, tables[0].key_dtype
@@ -237,8 +237,11 @@ class Tables(Table):
     def lookup(self, keys: Column, default: int) -> tuple[Array, Array]:
         return look_up(self._tables, keys, default)
 
+    def find(self, keys: Column) -> Array:
+        return find_in([each.storage for each in self._tables], self.key_dtype, keys, None, 0)[0]
+
     def ids(self, keys: Column, field: str) -> Array:
-        positions, _ = find_in([each.storage for each in self._tables], self.key_dtype, keys, None, 0)
+        positions = self.find(keys)
         positions += 1
         return positions.reshape(keys.shape)
 

@@ -14,6 +14,7 @@ from ops.values.foreign import PlainRows, adopt, release
 from ops.values.operands import BlobRef, Table, spec_of
 from ops.values.spec import ShapeLimits, fits_shape
 from tests.operators import OPERATORS
+from tests.ops import encoding_models  # noqa: F401  (adds its cases)
 from tests.ops.models import CASES, joined
 
 LIMITS = ShapeLimits(32, 2**30)
@@ -48,7 +49,9 @@ def test_kernel_agrees_with_its_model(name):
             continue
         untouched = {key: value.copy() for key, value in inputs.items() if isinstance(value, np.ndarray)}
         for result, wanted in zip(apply(name, inputs, args), expected, strict=True):
-            if isinstance(result, Map):
+            if result is None:
+                assert wanted is None, seed
+            elif isinstance(result, Map):
                 assert list(zip(*map(release, result.export()), strict=True)) == list(wanted.items()), seed
             elif isinstance(result, PlainRows) and result.values.dtype.kind == "f":
                 assert result.lengths.tolist() == list(map(len, wanted)), seed

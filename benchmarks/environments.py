@@ -11,7 +11,7 @@ import platformdirs
 PEERS = Path(__file__).parent / "peers"
 _CACHE = platformdirs.user_cache_path("opserve") / "peers"
 # Caffe2's last wheels are for Python 3.9, and Triton's wheel has a Python backend for 3.11.
-_PYTHON_OF = {"caffe2": "3.9", "fastapi": "3.11", "mlserver": "3.11", "triton": "3.11", "tritonclient": "3.11"}
+_PYTHON_OF = {"caffe2": "3.9"} | dict.fromkeys(("fastapi", "frameworks", "mlserver", "triton", "tritonclient"), "3.11")
 
 
 def python_of(peer: str) -> Path:

@@ -11,6 +11,7 @@ SUITES = {
     "http": "Over HTTP",
     "columns": "Columns of strings",
     "kernels": "Kernels",
+    "frameworks": "The frameworks' hashes",
     "client": "The Python client",
     "store": "The store",
     "wide": "Every operator",

@@ -3,6 +3,7 @@
 A scalar, or an input with one row, goes with every row of the others: one user beside many candidates.
 """
 
+from math import prod
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ops.declare.operator import op
 from ops.declare.parts import TENSOR_OR_ROWS, Example, Input, in_rows, typed
 from ops.errors import Invalid, TooLarge, show_shape
 from ops.families.hashing import SPARK_INTEGERS, SPARK_SEED, as_hashed, keras_buckets
-from ops.kernels.arrays import INT32_MAX, Array
+from ops.kernels.arrays import Array
 from ops.kernels.bits import as_signed, take_remainders
 from ops.kernels.farmhash import fold
 from ops.kernels.jit import Buffer, Bytes, Longs, LongsOut, helper, kernel
@@ -59,7 +60,7 @@ def _has_rows(x: list[Spec], **_: Any) -> bool:
 
 
 def _repeated_bytes(x: list[Spec], **_: Any) -> int:
-    rows = (*_batch_shape(x), 1)[0] or 0
+    rows = prod(count or 0 for count in _batch_shape(x))
     return rows * sum(spec.weight for spec in x if _is_repeated(spec))
 
 
@@ -67,10 +68,12 @@ def _items(column: Any) -> Any:
     return column.values if isinstance(column, Rows) else column
 
 
-def _list_lengths(column: Any, rows: int) -> Array:
-    """Of each of the result's rows."""
-    counts = column.lengths.counts if isinstance(column, Rows) else column.shape[1:] or 1
-    return np.full(rows, counts, np.int64)
+def _list_lengths(x: list[Any], batch: tuple[int, ...]) -> Array:
+    """For each input, how many items it gives each row of the result."""
+    lengths = np.empty((len(x), prod(batch)), np.int64)
+    for number, column in enumerate(x):
+        lengths[number] = column.lengths.counts if isinstance(column, Rows) else prod(column.shape[1:])
+    return lengths
 
 
 def _is_repeated(column: Any) -> bool:
@@ -99,18 +102,15 @@ def _single_valued_rank(x: list[Spec]) -> int:
     return max(len(spec.shape) for spec in x)
 
 
-def _crossed_lengths(x: list[Any]) -> Array:
-    """As floats, which cannot wrap."""
-    lengths = np.ones(_batch_of(x) or 1)
-    for column in x:
-        lengths *= _list_lengths(column, len(lengths))
-    return lengths
+def _crossed_items(x: list[Any], **_: Any) -> int:
+    """Multiplied as floats, which cannot wrap."""
+    return int(_list_lengths(x, _batch_of(x)).prod(0, float).sum())
 
 
 @op(
     outputs={"out": "int64 buckets. For Keras, one for each row; for TensorFlow, rows."},
     rule=_cross_rule,
-    extent=lambda x, **_: _crossed_lengths(x).sum(),
+    extent=_crossed_items,
     rereads=_repeated_bytes,
     independent_rows=_has_rows,
     # The answers are the frameworks' own.
@@ -166,17 +166,15 @@ def _words(items: Tensor) -> Array:
 
 
 def _cross_lists(x: list[Any], key: int) -> Rows:
-    wanted = _crossed_lengths(x)
-    if wanted.max(initial=0) > INT32_MAX:
-        raise TooLarge(f"A row has at most {INT32_MAX} items; the cross of row {wanted.argmax()} has more.", "inputs")
+    counts = _list_lengths(x, _batch_of(x))
+    wanted = Lengths(counts.prod(0), "inputs")
     # A row that will end up empty starts so. No step then makes more than the last does.
-    lengths = (wanted > 0).astype(np.int64)
-    states = np.full(lengths.sum(), key, np.int64)
-    for column in x:
-        counts = _list_lengths(column, len(lengths))
-        crossed = np.empty(lengths @ counts, np.int64)
-        _cross_rows(states, lengths, _words(_items(column)), counts, _is_repeated(column), crossed)
-        states, lengths = crossed, lengths * counts
+    lengths = np.sign(wanted.counts)
+    states = np.full(np.count_nonzero(lengths), key, np.int64)
+    for number, column in enumerate(x):
+        crossed = np.empty(lengths.dot(counts[number]), np.int64)
+        _cross_rows(states, lengths, _words(_items(column)), counts[number], _is_repeated(column), crossed)
+        states = crossed
     return Rows(Lengths(lengths.astype(np.int32), "inputs"), states)
 
 
@@ -193,7 +191,10 @@ def _cross_in_place(states: LongsOut, words: Longs) -> None:
 
 
 @kernel
-def _cross_rows(states: Longs, lengths: Longs, words: Longs, counts: Longs, repeated: bool, crossed: LongsOut) -> None:
+def _cross_rows(
+    states: Longs, lengths: LongsOut, words: Longs, counts: Longs, repeated: bool, crossed: LongsOut
+) -> None:
+    """Cross each row of states with a row of words. `lengths` become those of the result."""
     state = start = to = u64(0)
     for row in range(len(lengths)):
         count = u64(counts[row])
@@ -201,13 +202,14 @@ def _cross_rows(states: Longs, lengths: Longs, words: Longs, counts: Longs, repe
             for i in range(count):
                 crossed[to + i] = _combined(states[state], words[start + i])
             state, to = state + u64(1), to + count
+        lengths[row] *= counts[row]
         start += u64(0) if repeated else count
 
 
 def _repeated_text(x: list[Any], **_: Any) -> int:
     """A string that goes with every row is hashed again for each, since its seed differs."""
     repeated = (unmasked(_items(column))[0] for column in x if _is_repeated(column))
-    return (*_batch_of(x), 1)[0] * sum(each.text_bytes for each in repeated if isinstance(each, Strings))
+    return prod(_batch_of(x)) * sum(each.text_bytes for each in repeated if isinstance(each, Strings))
 
 
 @op(
@@ -244,7 +246,7 @@ def hash_columns(
     batch = _batch_of(x)
     states = np.full(batch or 1, SPARK_SEED, np.int64)
     for column in x:
-        counts = _list_lengths(column, len(states)) if len(column.shape) > 1 else _ONE_EACH
+        counts = _list_lengths([column], batch)[0] if len(column.shape) > 1 else _ONE_EACH
         _chain(states, *_spark_cells(_items(column)), counts, _is_repeated(column), like == _SPARK_XXHASH)
     return states.astype(np.int32 if like == _SPARK_HASH else np.int64, copy=False).reshape(batch)
 
@@ -269,6 +271,10 @@ def _chain(
     states: LongsOut, cells: Longs, text: Bytes, width: int, valid: Flags, counts: Longs, repeated: bool, xxhash: bool
 ) -> None:
     """Each item's hash is the seed of the next. `valid` may be empty, and so may `counts`, for one item a row."""
+    if not (len(counts) or len(valid) or repeated):
+        for row in range(len(states)):
+            states[row] = _spark_hash(cells[row], text, width, states[row], xxhash)
+        return
     start = u64(0)
     for row in range(len(states)):
         state, count = states[row], u64(counts[row] if len(counts) else 1)

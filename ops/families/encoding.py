@@ -138,8 +138,7 @@ def bucketize(
     upper, nan = on_boundary == "upper" if on_boundary else keras, nan or ("last" if keras else "first")
     values, buckets = data.ravel(), np.zeros(data.size, np.int32)
     if keras and data.dtype != np.float32:
-        with np.errstate(over="ignore"):
-            values = values.astype(np.float32)
+        values = _as_tensorflow_rounds(values)
     passed_by_all = 0
     if isinstance(boundaries, Edges):
         dtype = _COMPARED_AS.get(NAME_OF[values.dtype], "int64")
@@ -155,6 +154,15 @@ def bucketize(
             raise Invalid("NaN has no bucket; replace it first, with FillMissing.", f"inputs.data{place}")
         buckets[undefined] = len(boundaries) if nan == "last" else 0
     return buckets.reshape(data.shape)
+
+
+def _as_tensorflow_rounds(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        rounded = values.astype(np.float32)
+    if values.dtype == np.float64:
+        # It flushes to zero even some numbers that numpy rounds up to the smallest normal one.
+        rounded[np.abs(values) < 2.0**-126 - 2.0**-151] = 0
+    return rounded
 
 
 @kernel

@@ -12,9 +12,9 @@ from ops.errors import Invalid, listing, quote
 from ops.kernels.arrays import INT32_MAX, Array
 from ops.kernels.bits import as_signed, modulus_of, remainder, take_remainders
 from ops.kernels.farmhash import fingerprint
-from ops.kernels.jit import Bytes, BytesOut, Longs, LongsOut, kernel
+from ops.kernels.jit import Bytes, BytesOut, IntsOut, Longs, LongsOut, kernel
 from ops.kernels.murmur3 import murmur3, murmur3_of_number
-from ops.kernels.siphash import siphash
+from ops.kernels.siphash import siphash_buckets
 from ops.kernels.text import DECIMAL_BYTES, write_decimal
 from ops.kernels.text_order import compare_pairs
 from ops.values.casting import convert
@@ -23,7 +23,7 @@ from ops.values.dtypes import BOUNDS, NAME_OF, QUERIES
 from ops.values.operands import require_complete
 from ops.values.scalars import read_integer, read_scalar
 from ops.values.spec import Spec
-from ops.values.strings import NO_TEXT, Strings, Tensor
+from ops.values.strings import NO_TEXT, Strings, Tensor, require_addressable
 
 SPARK_SEED = 42
 SPARK_INTEGERS = ("int8", "int16", "int32", "int64")
@@ -81,36 +81,33 @@ def differs_from(keys: Tensor, key: Tensor) -> Array:
 
 def keras_buckets(keys: Tensor, buckets: int, salt: tuple[int, int] | None = None) -> Array:
     """Flat. An integer is hashed as its digits, and with 0 buckets a hash keeps all its bits."""
-    hashed = np.empty(keys.size, np.int64)
-    if isinstance(keys, Strings):
-        source = keys.spans.ravel(), keys.text, NO_TEXT, False
-    else:
-        digits = np.empty(DECIMAL_BYTES + 8, np.uint8)
-        source = keys.astype(np.int64, copy=False).ravel(), digits, digits, keys.dtype != np.uint64
+    strings, hashed = keys if isinstance(keys, Strings) else _as_digits(keys), np.empty(keys.size, np.int64)
     if salt:
-        _siphash_keys(*source, *salt, buckets, hashed)
+        siphash_buckets(strings.text, strings.spans.ravel(), salt, buckets, hashed)
     else:
-        _fingerprint_keys(*source, buckets, hashed)
+        _fingerprint_buckets(strings.text, strings.spans.ravel(), buckets, hashed)
     return hashed
 
 
-@kernel
-def _fingerprint_keys(keys: Longs, text: Bytes, digits: BytesOut, signed: bool, buckets: int, hashed: LongsOut) -> None:
-    """The keys are spans of `text`, or else integers, and `digits` is `text` itself, to write each one in."""
-    modulus = modulus_of(buckets)
-    for i in range(len(keys)):
-        span = write_decimal(digits, DECIMAL_BYTES, keys[i], signed) if len(digits) else keys[i]
-        hashed[i] = remainder(fingerprint(text, span), modulus)
+def _as_digits(integers: Array) -> Strings:
+    text, spans = np.empty(DECIMAL_BYTES * integers.size, np.uint8), integers.astype(np.int64).ravel()
+    require_addressable(len(text))
+    _write_digits(spans, integers.dtype != np.uint64, text)
+    return Strings(spans, text)
 
 
 @kernel
-def _siphash_keys(
-    keys: Longs, text: Bytes, digits: BytesOut, signed: bool, salt_0: int, salt_1: int, buckets: int, hashed: LongsOut
-) -> None:
+def _write_digits(cells: LongsOut, signed: bool, text: BytesOut) -> None:
+    """Replace each integer by the span of its digits."""
+    for i in range(len(cells)):
+        cells[i] = write_decimal(text, DECIMAL_BYTES * (i + 1), cells[i], signed)
+
+
+@kernel
+def _fingerprint_buckets(text: Bytes, spans: Longs, buckets: int, hashed: LongsOut) -> None:
     modulus = modulus_of(buckets)
-    for i in range(len(keys)):
-        span = write_decimal(digits, DECIMAL_BYTES, keys[i], signed) if len(digits) else keys[i]
-        hashed[i] = remainder(siphash(text, span, salt_0, salt_1), modulus)
+    for i in range(len(spans)):
+        hashed[i] = remainder(fingerprint(text, spans[i]), modulus)
 
 
 def as_hashed(x: Tensor) -> tuple[Array, Array, int]:
@@ -121,13 +118,13 @@ def as_hashed(x: Tensor) -> tuple[Array, Array, int]:
 
 
 def _murmur3(x: Tensor, seed: int) -> Array:
-    hashed = np.empty(x.size, np.int64)
+    hashed = np.empty(x.size, np.int32)
     _murmur3_cells(*as_hashed(x), seed, hashed)
     return hashed
 
 
 @kernel
-def _murmur3_cells(cells: Longs, text: Bytes, width: int, seed: int, hashed: LongsOut) -> None:
+def _murmur3_cells(cells: Longs, text: Bytes, width: int, seed: int, hashed: IntsOut) -> None:
     for i in range(len(cells)):
         hashed[i] = murmur3_of_number(cells[i], width, seed) if width else murmur3(text, cells[i], seed, False)
 
@@ -180,7 +177,7 @@ def _hash_rule(x: Spec, *, like: str, **args: Any) -> tuple[Spec, Spec | None]:
     ],
 )
 def hash_elements(
-    x: Annotated[Column, Input("Any shape.", QUERIES, takes_missing=True)],
+    x: Annotated[Column, Input("Any shape.", QUERIES, takes_missing=True, needs_scratch=True)],
     *,
     like: Annotated[str, Choice("Whose rule to follow.", tuple(_HASHERS))] = _KERAS,
     buckets: Annotated[int | None, IntegerOrNull("num_bins, n_features or numFeatures.", low=1)] = None,
@@ -206,8 +203,8 @@ def hash_elements(
         return _masked_buckets(plain, buckets, salt, mask).reshape(x.shape), None
     if like == _MURMURHASH:
         narrow = plain if isinstance(plain, Strings) else convert(plain, "int32", "inputs.x")
-        return _murmur3(narrow, seed or 0).astype(np.uint32 if positive else np.int32).reshape(x.shape), None
-    hashed = _murmur3(plain, SPARK_SEED if like == _HASHING_TF else 0)
+        return _murmur3(narrow, seed or 0).view(np.uint32 if positive else np.int32).reshape(x.shape), None
+    hashed = _murmur3(plain, SPARK_SEED if like == _HASHING_TF else 0).astype(np.int64)
     signs = np.copysign(1.0, hashed).reshape(x.shape) if return_signs else None
     if like == _FEATURE_HASHER:
         np.abs(hashed, out=hashed)

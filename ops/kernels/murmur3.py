@@ -43,6 +43,8 @@ def murmur3(text: Array, span: int, seed: int, spark_tail: bool) -> Any:
     for pair in range(length >> 3):
         word = load_word(text, at + 8 * pair)
         state = _absorb(_absorb(state, word), word >> u64(32))
+    if not length & 7:
+        return _finish(state, length)
     tail = word_at(text, at + (length & ~7), length & 7)
     if length & 4:
         state, tail = _absorb(state, tail), tail >> u64(32)

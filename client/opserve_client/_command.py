@@ -16,10 +16,7 @@ _INTERRUPTED = 130
 
 
 def run_and_exit() -> NoReturn:
-    status = main()
-    # Arrow's read-ahead thread may still hold a Python callback, and aborts the process if it
-    # lets go while the interpreter shuts down. All output has been flushed.
-    os._exit(status)
+    sys.exit(main())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,7 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _complain("Interrupted.")
         return _INTERRUPTED
     except BrokenPipeError:
-        pass  # The reader, such as head, has seen enough.
+        # The reader, such as head, has seen enough. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except ModuleNotFoundError as error:
         _complain(f"This command needs {error.name}: pip install 'opserve-client[files]'")
     except Unauthorized as error:
@@ -49,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="opserve-client",
-        description="Move maps between files and an opserve server.",
+        description="Move maps and indices between files and an opserve server.",
         epilog=f"An API key is read from {_KEY_VARIABLE}.",
     )
     parser.add_argument("--version", action="version", version=version("opserve-client"))
@@ -63,17 +61,21 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(run=run)
         return added
 
-    load = command("load", _load, "Replace a map, all at once, with two columns of a CSV or Parquet file.")
-    dump = command("dump", _dump, "Write a map out as CSV or Parquet.")
+    load = command("load", _load, "Replace a map or an index, all at once, with what a file holds.")
+    dump = command("dump", _dump, "Write a map or an index out as CSV or Parquet.")
     for each in (load, dump):
         each.add_argument("session", metavar="SESSION")
-        each.add_argument("name", metavar="NAME", type=_blob_name, help="the map's blob name")
-    load.add_argument("file", metavar="FILE", type=Path)
-    load.add_argument("--key", default="key", metavar="COLUMN", help="default: key")
-    load.add_argument("--value", default="value", metavar="COLUMN", help="default: value")
+        each.add_argument("name", metavar="NAME", type=_blob_name, help="the blob's name")
+    load.add_argument("file", metavar="FILE", type=Path, help="Parquet, CSV, JSON or one token a line; or a folder")
+    load.add_argument("--kind", choices=("map", "index"), default="map", help="default: map")
+    load.add_argument("--frozen", action="store_true", help="freeze the index (default: as the one that it replaces)")
+    load.add_argument("--key", metavar="COLUMN", help="default: key")
+    load.add_argument("--value", metavar="COLUMN", help="default: value")
+    load.add_argument("--no-header", action="store_true", help="--key and --value are numbers (default: 1 and 2)")
+    load.add_argument("--separator", type=_separator, help="a character, or tab (default: from the file)")
     load.add_argument("--key-dtype", choices=("int32", "int64", "uint64", "string"), help="default: from the file")
     load.add_argument("--value-dtype", choices=("int32", "int64"), help="default: int64, unless the file says int32")
-    load.add_argument("--encoding", type=_encoding, default="utf-8", help="of a CSV file (default: utf-8)")
+    load.add_argument("--encoding", type=_encoding, default="utf-8", help="of a text file (default: utf-8)")
     load.add_argument(
         "--quoting", choices=("csv", "none"), help="whether quotes wrap cells or are text (default: from the file)"
     )
@@ -116,21 +118,34 @@ def _encoding(name: str) -> str:
     return name
 
 
+def _separator(text: str) -> str:
+    if text in ("tab", "\\t"):
+        return "\t"
+    if len(text) != 1 or not text.isascii() or text in '"\r\n':
+        raise argparse.ArgumentTypeError("must be one ASCII character, or tab")
+    return text
+
+
 def _load(client: Client, options: argparse.Namespace) -> None:
     from opserve_client._files.load import load
     from opserve_client._files.pairs import PairFile
+    from opserve_client._reader.parts import TextOptions
 
     if options.previous == options.name:
         raise ValueError("--previous must differ from the map's own name.")
+    if options.kind == "index" and (options.on_duplicate == "last" or options.value_dtype):
+        raise ValueError("An index numbers its own keys, so it takes neither --on-duplicate last nor --value-dtype.")
+    if options.frozen and options.kind != "index":
+        raise ValueError("--frozen needs --kind index.")
     session = client.session(options.session)
     file = PairFile(
         options.file,
         options.key,
         options.value,
+        TextOptions(options.encoding, options.quoting, options.separator, options.no_header, skip_blank_rows=True),
+        kind=options.kind,
         key_dtype=options.key_dtype,
         value_dtype=options.value_dtype,
-        encoding=options.encoding,
-        quoting=options.quoting,
         skip_empty=options.skip_empty,
     )
     loaded = load(
@@ -141,6 +156,7 @@ def _load(client: Client, options: argparse.Namespace) -> None:
         previous=options.previous,
         allow_empty=options.allow_empty,
         allow_new_key_type=options.key_dtype is not None,
+        frozen=options.frozen,
     )
     skipped = f" Rows left out for an empty cell: {file.skipped:,}." if file.skipped else ""
     print(f"Loaded {loaded.size:,} keys ({_types(loaded)}) into {session.name}/{loaded.name}.{skipped}")

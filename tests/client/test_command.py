@@ -8,21 +8,24 @@ import signal
 import subprocess
 import sys
 import time
+import uuid
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from opserve_client import Index, Map
 from opserve_client._command import main
-from opserve_client._files import delimited, parquet
+from opserve_client._reader import base, lines
 from tests.servers import clean_environment, wait_until
 
 BIG = 2**53 + 1
 CLEAN = f"id,title,row\n7,a,1\n{BIG},b,2\n-5,c,3\n"
 LIVE = {1: 1}
+UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
 
 @pytest.fixture
@@ -49,8 +52,8 @@ def load(command, session, tmp_path):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
-    monkeypatch.setattr(parquet, "_BATCH_ROWS", 30)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(base, "BATCH_ROWS", 30)
 
 
 def names(stored):
@@ -83,6 +86,11 @@ def names(stored):
         "\ufeff" + CLEAN,
         "Items; by id, as exported\n\n" + CLEAN,
         "Items,,\n,,\n" + CLEAN,
+        CLEAN.encode("utf-16"),
+        codecs.BOM_UTF16_BE + CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16-be"),
+        CLEAN.replace(",", " "),
+        CLEAN.replace(",", "   ").replace("\n", " \n  "),
+        f'id,row,"long\ntitle"\n7,1,a\n{BIG},2,b\n-5,3,c\n',
         "sep=;\n" + CLEAN.replace(",", ";"),
     ],
 )
@@ -109,6 +117,16 @@ def test_files_as_people_save_them(load, stored, content):
         ("id,row\n-07,1\n-7,2\n", [], {"-07": 1, "-7": 2}),
         ("id,row\n+7,1\n", ["--key-dtype", "int64"], {7: 1}),
         ('id,row\n" ",0\na,1\n', ["--key-dtype", "string"], {" ": 0, "a": 1}),
+        ('id,row\n" ",0\na,1\n', [], {" ": 0, "a": 1}),
+        ('"id","row"\n99999,0\n1e+05,1\n1.2e+07,2e+05\n', [], {99999: 0, 100000: 1, 12000000: 200000}),
+        (f"id,row\n7,1\n{2**63},2\n", [], {7: 1, 2**63: 2}),
+        (",id\n0,a\n1,b\n", ["--value", "index"], {"a": 0, "b": 1}),
+        ("/m/a\t0\n/m/b,c\t1\n", ["--no-header", "--key", "1", "--value", "2"], {"/m/a": 0, "/m/b,c": 1}),
+        ("5 x a\n6 y b\n", ["--no-header", "--key", "3", "--value", "1"], {"a": 5, "b": 6}),
+        ("a,b;1\n", ["--no-header", "--key", "1", "--value", "2", "--separator", ";"], {"a,b": 1}),
+        ({"id": pa.array([7, 2**63 + 5], pa.uint64()), "row": [0, 1]}, [], {7: 0, 2**63 + 5: 1}),
+        ({"id": pa.array([b"FR", b"DE"], pa.binary(2)), "row": [0, 1]}, [], {"FR": 0, "DE": 1}),
+        ({"id": pa.array([uuid.UUID(UUID).bytes], pa.uuid()), "row": [4]}, [], {UUID: 4}),
         ("id,row\ntotal,1\na,2\n", [], {"total": 1, "a": 2}),
         ("id,row\na,1\nTotal,1\n", ["--key-dtype", "string"], {"a": 1, "Total": 1}),
         ({"ID": pa.array([BIG], pa.uint64()), "row": [2.0]}, [], {BIG: 2}),
@@ -125,33 +143,40 @@ def test_what_a_file_means(load, stored, content, flags, expected):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("Title\n\nid,row\n1,2\n\n  \n3,\n", "Row 7: row is empty"),
-        ("id,row,title\n1,2,a\n,,b\n", "Row 3: id is empty"),
-        ("id,row\n1,2\n3,4\n\n1,5\n", "Row 5: id 1 is in an earlier row"),
-        ("id,row\n1,2\n1.23E+17,3\n", "Row 3: id '1.23E+17' has an exponent"),
-        ("id;row\n1,23E+17;3\n", "Row 2: id '1,23E+17' has an exponent"),
-        ("id,row\n1,2\n2,3\nN/A,4\n", "Row 4: id 'N/A' is not an integer"),
-        ("id,row\n1,1.000\n", "Row 2: row '1.000' is not an integer"),
-        ("id,row\n1,0x10\n", "Row 2: row '0x10' is not an integer"),
-        (f"id,row\n{BIG}.0,1\n", "Row 2: id"),
-        (f"id,row\n1,1\n{2**63},2\n", f"Row 3: id '{2**63}' is not an integer that fits int64"),
-        ("id,row\n1,2\n3,4,5\n6,7,8\n", "Row 3: The header has 2 cells, and this row 3"),
-        ('id,row,title\n1,2,"a, b\n3,4,b\n', "Row 2: A quote is never closed"),
-        ("id,row\n1,\x1b[2J\n", r"Row 2: row '\x1b[2J'"),
-        (b"id,row\n1,1\n\xe9,2\n", "Row 3: id b'\\xe9' is not UTF-8"),
-        (CLEAN.encode("utf-16"), "--encoding utf-16"),
-        ("item;row\n1;2\n", "the columns seem to be 'item', 'row'"),
+        ("Title\n\nid,row\n1,2\n\n  \n3,\n", "line 7: row is empty"),
+        ("id,row,title\n1,2,a\n,,b\n", "line 3: id is empty"),
+        ("id,row\n1,2\n3,4\n\n1,5\n", "line 5: id 1 is in an earlier row"),
+        ("id,row\n1,2\n1.23E+17,3\n", "line 3: id '1.23E+17' has an exponent"),
+        ("id;row\n1,23E+17;3\n", "line 2: id '1,23E+17' has an exponent"),
+        ("id,row\n1,2\n2,3\nN/A,4\n", "line 4: id 'N/A' is not an integer"),
+        ("id,row\n1,1.000\n", "line 2: row '1.000' is not an integer"),
+        ("id,row\n1,0x10\n", "line 2: row '0x10' is not an integer"),
+        (f"id,row\n{BIG}.0,1\n", "line 2: id"),
+        (f"id,row\n1,1\n{2**64},2\n", f"line 3: id '{2**64}' is not an integer that fits uint64"),
+        ("id,row\n1,1\n1.23457E+11,2\n", "line 3: id '1.23457E+11' has an exponent"),
+        ("id,row\n1,1\n1.23457e+11,2\n", "line 3: id '1.23457e+11' has an exponent"),
+        ("id,row\n1,0.25\n", "line 2: row '0.25' is not an integer in plain digits; a map's values must be integers"),
+        ("id,row\n1,2\n ,3\n", "line 3: id is empty"),
+        ("7\t0\n8\t1\n", "pass --no-header"),
+        ("id,row\n1,2\n3,4,5\n6,7,8\n", "line 3: The header has 2 cells, and this row 3"),
+        ('id,row,title\n1,2,"a, b\n3,4,b\n', "line 2: A quote is never closed"),
+        ("id,row\n1,\x1b[2J\n", r"line 2: row '\x1b[2J'"),
+        (b"id,row\n1,1\n\xe9,2\n", "line 3: id b'\\xe9' is not UTF-8"),
+        (CLEAN.encode("utf-16-le"), "--encoding utf-16"),
+        ("item;row\n1;2\n", "the columns are 'item', 'row'"),
         ("id,row,row\n1,2,3\n", "2 columns are named 'row'"),
         ("", "The file is empty"),
         ("id,row\n", "--allow-empty"),
         ("id,row\na,1\n", "say which you mean with --key-dtype"),
         (b"PAR1 cut short", "Parquet"),
-        ({"id": [1, None], "row": [1, 2]}, "Row 2: id is empty"),
-        ({"id": [1, 2], "row": [1, float("nan")]}, "Row 2: row is empty"),
-        ({"id": [1, 2], "row": [1, 2.5]}, "Row 2: row 2.5 is not an integer"),
-        ({"id": [1.0, 2.0**53], "row": [1, 2]}, "Row 2: id 9007199254740992.0 is stored as a float"),
-        ({"id": pa.array([2**24], pa.float32()), "row": [1]}, "Row 1: id 16777216.0 is stored as a float"),
-        ({"id": pa.array([1, 2**63], pa.uint64()), "row": [1, 2]}, f"Row 2: id {2**63} is not an integer that fits"),
+        ({"id": [1, None], "row": [1, 2]}, "row 2: id is empty"),
+        ({"id": [1, 2], "row": [1, float("nan")]}, "row 2: row is empty"),
+        ({"id": [1, 2], "row": [1, 2.5]}, "row 2: row 2.5 is not an integer"),
+        ({"id": [1.0, 2.0**53], "row": [1, 2]}, "row 2: id 9007199254740992.0 is stored as a float"),
+        ({"id": pa.array([2**24], pa.float32()), "row": [1]}, "row 1: id 16777216.0 is stored as a float"),
+        ({"id": [b"FR", b"\xff\xfe"], "row": [1, 2]}, "row 2: id b'\\xff\\xfe' is not UTF-8"),
+        ({"id": [1], "row": [[0.5, 1.5]]}, "a map's values must be integers; got list"),
+        ({"id": [1], "row": ["red"]}, "row 1: row 'red' is not an integer in plain digits; a map's values must be"),
         ({"id": [True], "row": [1]}, "must hold integers or text; got bool"),
     ],
 )
@@ -178,7 +203,7 @@ def test_rows_are_counted_across_batches(load, stored, last, message):
     live = stored.put("m", LIVE)
     status, printed = load("Title\nid,row\n" + "".join(f"{n},{n}\n \n\n" for n in range(200)) + last)
     assert status == 1
-    assert "Row 603: " in printed
+    assert "line 603: " in printed
     assert message in printed
     assert stored.blobs() == [live]
 
@@ -218,13 +243,13 @@ def test_a_quote_that_wraps_no_cell_is_text(load, stored, content, flags, keys):
 @pytest.mark.parametrize(
     ("content", "flags", "message"),
     [
-        ('id\trow\na\t0\n"b"\t1\n', [], "Row 3: id '\"b\"' can be read in two ways"),
-        ('id,row\n"a",0\n"b" c,1\n', [], "Row 2: id '\"a\"' can be read in two ways"),
-        ('Title\nid,row\n"a\nb",0\n"Blue,1\ncat,2\n12",3\n', [], "Row 4: Quotes join 3 lines"),
-        ('"id"\t"row"\n"Blue\t0\n12"\t1\n', [], "Row 2: Quotes join 2 lines"),
-        ('id,row\n"a,b",0\n"Blue" hat,1\n', [], "Row 3: A quote closes before the end"),
-        ('id,row,title\na,0,"x, y\nb,1,"z"\n', [], "Row 2: A quote closes before the end"),
-        ('id\trow\n"\t0\na\t1\n', ["--quoting", "csv"], "Row 2: A quote is never closed"),
+        ('id\trow\na\t0\n"b"\t1\n', [], "line 3: id '\"b\"' can be read in two ways"),
+        ('id,row\n"a",0\n"b" c,1\n', [], "line 2: id '\"a\"' can be read in two ways"),
+        ('Title\nid,row\n"a\nb",0\n"Blue,1\ncat,2\n12",3\n', [], "line 5: Quotes join 3 lines"),
+        ('"id"\t"row"\n"Blue\t0\n12"\t1\n', [], "line 2: Quotes join 2 lines"),
+        ('id,row\n"a,b",0\n"Blue" hat,1\n', [], "line 3: A quote closes before the end"),
+        ('id,row,title\na,0,"x, y\nb,1,"z"\n', [], "line 2: A quote closes before the end"),
+        ('id\trow\n"\t0\na\t1\n', ["--quoting", "csv"], "line 2: A quote is never closed"),
     ],
 )
 def test_quotes_in_doubt_are_refused_with_the_option(load, content, flags, message):
@@ -237,7 +262,7 @@ def test_quotes_in_doubt_are_refused_with_the_option(load, content, flags, messa
 def test_quotes_do_not_hide_a_bad_row(load):
     status, printed = load('id\trow\n"\t0\nbad\n12"\t2\n')
     assert status == 1
-    assert "Row 3: The header has 2 cells" in printed
+    assert "line 3: The header has 2 cells" in printed
 
 
 @pytest.mark.usefixtures("small_batches")
@@ -247,10 +272,112 @@ def test_a_vocabulary_loads_whole(load, stored):
     assert stored.get("m").keys.tolist() == tokens
 
 
+@pytest.fixture
+def load_named(command, session, tmp_path):
+    def run(file_name, content, *flags):
+        (tmp_path / file_name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return command("load", session, "m", tmp_path / file_name, *flags)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("file_name", "content", "flags", "expected"),
+    [
+        ("v.txt", '[PAD]\n"\n,\nkey\n \nsum', [], {"[PAD]": 0, '"': 1, ",": 2, "key": 3, " ": 4, "sum": 5}),
+        ("v.txt", "\ufeff\r\nnew york\r\n\u2028\r\n\r\n", [], {"new york": 1, "\u2028": 2}),
+        ("v.txt", "é\nb\n".encode("utf-16"), [], {"é": 0, "b": 1}),
+        ("v.txt.gz", gzip.compress(b"30\n10\n"), [], {30: 0, 10: 1}),
+        ("v.txt", "key value\na 5\n", [], {"a": 5}),
+        ("v.txt", "org remap\nA1 5\n", ["--key", "org", "--value", "remap"], {"A1": 5}),
+        ("v.txt", "a\t5\n", ["--no-header"], {"a": 5}),
+        ("v.json", '{"key": 0, "value": 1, " a": 2, "": 3}', [], {"key": 0, "value": 1, " a": 2, "": 3}),
+        ("v.json", f'{{\n  "{BIG}": {BIG},\n  "7": 2.0\n}}\n', [], {BIG: BIG, 7: 2}),
+        ("v.json", '{"key": "7", "value": 5}\n', [], {"7": 5}),
+        ("v.json", f'{{"key": {BIG}, "value": 5}}\n{{"value": 6.0, "key": 8}}', [], {BIG: 5, 8: 6}),
+    ],
+)
+def test_vocabularies_as_they_are_published(load_named, stored, file_name, content, flags, expected):
+    status, printed = load_named(file_name, content, *flags)
+    assert status == 0, printed
+    assert stored.get("m").to_dict() == expected
+
+
+@pytest.mark.parametrize(
+    ("file_name", "content", "flags", "message"),
+    [
+        ("v.txt", "a\t5\nb\t6\n", [], "pass --no-header"),
+        ("v.txt", "a\nb\na\n", [], "v.txt, line 3: key 'a' is in an earlier row"),
+        ("v.csv", "a,b;1\n", ["--no-header"], "say which with --separator"),
+        ("v.json", '{"a": 0, "a": 1}', [], "v.json, member 2: key 'a' is in an earlier row"),
+        ("v.json", '{"a": 0.5}', [], "a map's values must be integers"),
+        ("v.json", '{"a": [1, 2]}', [], "a map's values must be integers; got list"),
+        ("v.json", '{\n"a": 0,\n"b" 1}', [], "v.json, line 3: This is not valid JSON"),
+        ("v.json", '["a", "b"]', [], "not a JSON object"),
+        ("v.json", '{"a": 0, "b": 1}', ["--kind", "index"], "key 'a' has the id 0, and would get 1"),
+        ("v.csv", "key,value\na,2\nb,1\n", ["--kind", "index"], "line 2: key 'a' has the id 2, and would get 1"),
+        ("v.csv", "a\nkey\nb\n", ["--kind", "index"], "pass --no-header"),
+        ("v.txt", "a\nb\na\n", ["--kind", "index"], "line 3: key 'a' is in an earlier row"),
+    ],
+)
+def test_a_vocabulary_in_doubt_is_refused(load_named, stored, file_name, content, flags, message):
+    live = stored.put("other", LIVE)
+    status, printed = load_named(file_name, content, *flags)
+    assert (status, printed.count("\n"), stored.blobs()) == (1, 1, [live])
+    assert message in printed
+
+
+def test_a_folder_is_one_table(command, stored, tmp_path):
+    (tmp_path / "_SUCCESS").touch()
+    for number, key in ((10, 2**63), (2, 7)):
+        table = pa.table({"key": pa.array([key], pa.uint64()), "value": [float(number)]})
+        pq.write_table(table, tmp_path / f"part-{number}.snappy.parquet")
+    assert command("load", stored.name, "m", tmp_path)[0] == 0
+    assert list(stored.get("m").to_dict().items()) == [(7, 2), (2**63, 10)]
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(5, 9, 2), pd.Index([5, 7]), pd.RangeIndex(5, 9, 2, name="Index")])
+def test_the_index_of_pandas_is_a_column(command, stored, tmp_path, index):
+    pd.DataFrame({"key": ["a", "b"]}, index).to_parquet(tmp_path / "m.parquet")
+    assert command("load", stored.name, "m", tmp_path / "m.parquet", "--value", "index")[0] == 0
+    assert stored.get("m").to_dict() == {"a": 5, "b": 7}
+
+
+@pytest.mark.parametrize(
+    ("file_name", "content", "flags"),
+    [
+        ("v.txt", "b c\na d\n", []),
+        ("v.csv", "key\nb c\n\na d\n", []),
+        ("v.csv", "b c\na d\nb c\n", ["--no-header", "--on-duplicate", "first"]),
+        ("v.csv", "key,value\nb c,9\na d,0\n", ["--key", "key"]),
+        ("v.json", '{"b c": 1, "a d": 2}', []),
+    ],
+)
+def test_an_index_numbers_its_keys_in_the_file_s_order(load_named, stored, file_name, content, flags):
+    status, printed = load_named(file_name, content, "--kind", "index", *flags)
+    assert status == 0, printed
+    assert (stored.get("m").keys.tolist(), stored.get("m").frozen) == (["b c", "a d"], False)
+
+
+@pytest.mark.parametrize("file_name", ["out.csv", "out.parquet"])
+@pytest.mark.usefixtures("small_batches")
+def test_an_index_loads_back_and_keeps_the_settings_of_the_one_it_replaces(command, stored, tmp_path, file_name):
+    keys = ["=1", "007", *(f"word{number}" for number in range(100, 0, -1))]
+    stored.put("m", Index(np.array(keys, object)))
+    stored.put("live", Index(np.array(["old"], object), frozen=True, max_elements=500))
+    assert command("dump", stored.name, "m", tmp_path / file_name)[0] == 0
+    for name, flags in (("live", ["--previous", "old"]), ("live", ["--previous", "old"]), ("new", ["--frozen"])):
+        status, printed = command("load", stored.name, name, tmp_path / file_name, "--kind", "index", *flags)
+        assert status == 0, printed
+        assert (stored.get(name).keys.tolist(), stored.get(name).frozen) == (keys, True)
+    assert (stored.get("live").max_elements, stored.get("old").keys.tolist()) == (500, ["old"])
+    assert "pass --kind index" in command("load", stored.name, "live", tmp_path / file_name)[1]
+
+
 def test_a_totals_row_is_no_key(load):
     status, printed = load("id,row\na,1\nb,2\nTotal,3\n\n")
     assert status == 1
-    assert "Row 4: id 'Total' looks like a totals row" in printed
+    assert "line 4: id 'Total' looks like a totals row" in printed
 
 
 def test_a_damaged_parquet_dump_is_refused(command, stored, tmp_path):
@@ -297,8 +424,9 @@ def start_slow_load(server, session, path, value):
     program = """
 import sys
 from opserve_client._command import run_and_exit
-from opserve_client._files import pairs, parquet
-parquet._BATCH_ROWS, batches = 10, pairs.PairFile.__iter__
+from opserve_client._files import pairs
+from opserve_client._reader import base
+base.BATCH_ROWS, batches = 10, pairs.PairFile.__iter__
 pairs.PairFile.__iter__ = lambda file: (batch for batch, _ in zip(batches(file), sys.stdin))
 run_and_exit()
 """
@@ -371,11 +499,11 @@ def test_a_dump_loads_back_to_the_same_map(command, stored, tmp_path, keys, file
     assert [path.name for path in tmp_path.iterdir()] == [file_name]
 
 
-@pytest.mark.parametrize(("file_name", "flags"), [("m.csv", []), ("m.parquet", ["--key-dtype", "uint64"])])
-def test_uint64_keys_load_back(command, stored, tmp_path, file_name, flags):
+@pytest.mark.parametrize("file_name", ["m.csv", "m.parquet"])
+def test_uint64_keys_load_back(command, stored, tmp_path, file_name):
     stored.put("m", Map(np.array([2**64 - 1, 7], np.uint64), np.array([1, 2])))
     assert command("dump", stored.name, "m", tmp_path / file_name)[0] == 0
-    status, printed = command("load", stored.name, "copy", tmp_path / file_name, *flags)
+    status, printed = command("load", stored.name, "copy", tmp_path / file_name)
     assert status == 0, printed
     assert stored.get("copy").to_dict() == {2**64 - 1: 1, 7: 2}
 

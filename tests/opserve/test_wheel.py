@@ -1,13 +1,19 @@
 """What the build makes of the source. .ci/packages installs the real wheel and uses it."""
 
+import ast
 import re
 import shutil
+import sys
+import tarfile
 from zipfile import ZipFile
 
 import pytest
+from hatchling.builders.sdist import SdistBuilder
 from hatchling.builders.wheel import WheelBuilder
 
 from tests.servers import ROOT
+
+READER = {path.name: path.read_bytes() for path in (ROOT / "schemas/files").glob("*.py")}
 
 
 def wheel_of(project, folder):
@@ -42,6 +48,48 @@ def test_the_wheel_has_one_name_and_the_image_s_files_make_it(tmp_path):
     files = wheel_of(tmp_path / "src", tmp_path)
     assert {name.partition("/")[0] for name in files} == {"opserve"}
     assert {"opserve/py.typed", "opserve/app/http/docs/page.html"} <= files.keys()
+    assert files_in("opserve/schemas/files/", files) == READER
+
+
+def files_in(folder, files):
+    return {name.removeprefix(folder): content for name, content in files.items() if name.startswith(folder)}
+
+
+def sdist_of(project, folder):
+    [path] = SdistBuilder(str(project)).build(directory=str(folder), versions=["standard"])
+    with tarfile.open(path) as sdist:
+        sdist.extractall(folder / "unpacked", filter="data")
+    [unpacked] = (folder / "unpacked").iterdir()
+    return unpacked
+
+
+@pytest.mark.parametrize(
+    ("project", "folder"), [(".", "opserve/schemas/files/"), ("client", "opserve_client/_reader/")]
+)
+def test_each_wheel_has_the_file_reader_also_from_its_sdist(tmp_path, project, folder):
+    files = wheel_of(ROOT / project, tmp_path)
+    assert files_in(folder, files) == READER
+    assert wheel_of(sdist_of(ROOT / project, tmp_path), tmp_path / "again") == files
+
+
+def test_the_client_builds_where_git_makes_no_links(tmp_path):
+    for name in ("client", "schemas/files"):
+        shutil.copytree(ROOT / name, tmp_path / name, symlinks=True)
+    link = tmp_path / "client/opserve_client/_reader"
+    target = str(link.readlink())
+    link.unlink()
+    link.write_text(target)
+    assert wheel_of(tmp_path / "client", tmp_path / "dist") == wheel_of(ROOT / "client", tmp_path / "usual")
+
+
+def test_the_file_reader_imports_only_what_both_distributions_have():
+    imported = set()
+    for node in (node for code in READER.values() for node in ast.walk(ast.parse(code))):
+        if isinstance(node, ast.Import):
+            imported.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level != 1:
+            imported.add("." * node.level + (node.module or ""))
+    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names == {"numpy", "pyarrow"}
 
 
 @pytest.mark.parametrize(

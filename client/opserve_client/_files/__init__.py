@@ -1,1 +1,1 @@
-"""Maps to and from CSV and Parquet files. Needs the `files` extra."""
+"""Maps and indices to and from files. Needs the `files` extra."""

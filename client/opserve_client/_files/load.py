@@ -1,23 +1,23 @@
-"""Build a map under a staging name, then swap it in."""
+"""Build a map or an index under a staging name, then swap it in."""
 
 import re
 import secrets
 import sys
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
 
 from tqdm import tqdm
 
-from opserve_client import Blob, BlobInfo, Invalid, NotFound, OpserveError, Session, VersionMismatch
+from opserve_client import BlobInfo, NotFound, OpserveError, Session, VersionMismatch
 from opserve_client._files.dump import table_of
 from opserve_client._files.pairs import PairFile, Pairs
-from opserve_client._files.source import show
+from opserve_client._files.uploads import IndexUpload, MapUpload, Upload
 
 _STAGING = re.compile(r"\.staging/(\d+)-[0-9a-f]{16}")
 _ABANDONED_AFTER_SECONDS = 24 * 3600
+_A_KIND = {"map": "a map", "index": "an index"}
 
 
 def load(
@@ -29,12 +29,12 @@ def load(
     previous: str | None,
     allow_empty: bool,
     allow_new_key_type: bool,
+    frozen: bool,
 ) -> BlobInfo:
     blobs = _blobs_by_name(session)
-    if previous in blobs and blobs[previous].kind != "map":
-        raise ValueError(
-            f"The blob {previous!r} is a stored {blobs[previous].kind}, and --previous replaces only a map."
-        )
+    if previous in blobs and blobs[previous].kind != file.kind:
+        found = f"The blob {previous!r} is a stored {blobs[previous].kind}"
+        raise ValueError(f"{found}, and --previous replaces only {_A_KIND[file.kind]}.")
     if live := blobs.get(name):
         _check_replaces(live, file, allow_empty=allow_empty, allow_new_key_type=allow_new_key_type)
     for blob in blobs:
@@ -45,7 +45,8 @@ def load(
     # never cuts a request short: the clean-up runs after whatever was under way.
     with ThreadPoolExecutor(1) as sender:
         try:
-            _fill(sender, session, staging, file, on_duplicate)
+            upload = IndexUpload if file.kind == "index" else MapUpload
+            _fill(sender, upload(session, staging, file, on_duplicate, live, frozen), file)
             swap = sender.submit(_swap, session, name, staging, previous)
             with suppress(KeyboardInterrupt):
                 # Too late to stop, so report what came of it.
@@ -84,8 +85,10 @@ def _version_to_keep(session: Session, name: str, staging: str, previous: str) -
 
 
 def _check_replaces(live: BlobInfo, file: PairFile, *, allow_empty: bool, allow_new_key_type: bool) -> None:
-    if live.kind != "map":
-        raise ValueError(f"The blob {live.name!r} is a stored {live.kind}, and a load replaces only a map.")
+    if live.kind != file.kind:
+        hint = f"; to load {_A_KIND[live.kind]}, pass --kind {live.kind}" if live.kind in _A_KIND else ""
+        found = f"The blob {live.name!r} is a stored {live.kind}"
+        raise ValueError(f"{found}, and this load replaces only {_A_KIND[file.kind]}{hint}.")
     if file.is_empty and live.size and not allow_empty:
         raise ValueError(f"The file has no rows, and {live.name!r} has {live.size:,} keys; --allow-empty empties it.")
     if (live.key_dtype == "string") != (file.key_dtype == "string") and not allow_new_key_type:
@@ -95,32 +98,21 @@ def _check_replaces(live: BlobInfo, file: PairFile, *, allow_empty: bool, allow_
         )
 
 
-def _fill(sender: ThreadPoolExecutor, session: Session, staging: str, file: PairFile, on_duplicate: str) -> None:
+def _fill(sender: ThreadPoolExecutor, upload: Upload, file: PairFile) -> None:
     def send(pairs: Pairs) -> None:
-        args = {"on_duplicate": on_duplicate}
-        try:
-            session.run("MapUpdate", map=Blob(staging), keys=pairs.keys, values=pairs.values, args=args)
-        except Invalid as error:
-            place = re.fullmatch(r"inputs\.keys\[(\d+)\]", error.field or "")
-            if error.code != "duplicate_key" or not place:
-                raise
-            position = int(place[1])
-            raise ValueError(
-                f"Row {pairs.rows[position]}: {file.source.key.name.strip()} {show(pairs.keys.item(position))} "
-                "is in an earlier row too; --on-duplicate first or last picks one."
-            ) from None
-        progress.update(len(pairs.rows))
+        upload.send(pairs)
+        progress.update(pairs.batch.size)
 
-    dtypes = {"key_dtype": file.key_dtype, "value_dtype": file.value_dtype}
     # tqdm's own lock is a semaphore between processes, which an abrupt exit would leak.
     tqdm.set_lock(threading.RLock())
-    with tqdm(total=file.source.row_count, unit=" rows", unit_scale=True, leave=False, disable=None) as progress:
+    with tqdm(total=file.size, unit="B", unit_scale=True, leave=False, disable=None) as progress:
         try:
-            sent: Future[Any] = sender.submit(session.run, "CreateMap", args=dtypes, save={"map": staging})
+            sent = sender.submit(upload.start)
             for pairs in file:
                 sent.result()
                 sent = sender.submit(send, pairs)
             sent.result()
+            sender.submit(upload.finish).result()
         except OpserveError as error:
             # Whatever became of the staged map, the live one is as it was.
             error.outcome_unknown = False

@@ -9,6 +9,7 @@ __all__ = [
     "Choice",
     "DTypeName",
     "Example",
+    "Expression",
     "Flag",
     "Index",
     "Input",
@@ -23,7 +24,9 @@ __all__ = [
     "Spec",
     "TooLarge",
     "create_app",
+    "column",
     "lengths_of",
+    "load",
     "op",
     "run",
 ]

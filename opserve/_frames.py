@@ -1,13 +1,13 @@
 """The frames and columns of pandas, polars and Arrow. This loads pyarrow, and neither of the other two."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ops.errors import Invalid, member
+from ops.errors import Invalid, member, quote, unknown_name
 from ops.values.arrow.frame import ArrowFrame
 from ops.values.arrow.reading import ColumnReader
 from ops.values.arrow.shapes import require_table
@@ -38,14 +38,13 @@ def names_in(frame: Any) -> list[Any]:
 
 def read_frame(frame: Any, wanted: Mapping[str, Wanted], limits: ShapeLimits) -> Frame:
     names = names_in(frame)
+    return ArrowFrame(names, lambda positions: columns_of(frame, [names[at] for at in positions], wanted), limits)
 
-    def fetch(positions: list[int]) -> pa.Table:
-        chosen = [names[position] for position in positions]
-        if _is_frame_of("pandas", frame):
-            return pa.table({name: _from_pandas(frame[name], wanted[name], member("inputs", name)) for name in chosen})
-        return pa.table(frame[chosen] if _is_frame_of("polars", frame) else frame.select(positions))
 
-    return ArrowFrame(names, fetch, limits)
+def columns_of(frame: Any, names: list[str], wanted: Mapping[str, Wanted]) -> pa.Table:
+    if _is_frame_of("pandas", frame):
+        return pa.table({name: _from_pandas(frame[name], wanted[name], member("inputs", name)) for name in names})
+    return pa.table(frame[names] if _is_frame_of("polars", frame) else frame.select(names))
 
 
 def read_column(column: Any, wants: Wanted, field: str, limits: ShapeLimits) -> Operand:
@@ -80,17 +79,29 @@ def _exactly(column: Any, *, from_pandas: bool) -> Any:
     return array
 
 
-def write_frame(outputs: Mapping[str, Value], like: Any) -> Any:
+def write_outputs(outputs: Mapping[str, Value], like: Any, keep: Sequence[str]) -> Any:
     require_table(outputs)
-    table = to_table(outputs)
+    return write_frame(to_table(outputs), like, keep)
+
+
+def write_frame(table: pa.Table, like: Any, keep: Sequence[str]) -> Any:
+    """In the kind of frame that `like` is, with its columns in `keep`."""
+    for name in keep:
+        if name not in names_in(like):
+            raise unknown_name("column", name, map(str, names_in(like)), "keep")
+        if name in table.column_names or len(table) != len(like):
+            raise Invalid(f"To keep {quote(name)}, the outputs must have other names, and a row for each row.", "keep")
+    kept = {name: like[name] for name in keep}
     if _is_frame_of("polars", like):
-        return sys.modules["polars"].from_arrow(table)
+        return sys.modules["polars"].from_arrow(table, rechunk=False).with_columns(**kept)
+    columns = dict(zip(table.column_names, table.columns, strict=True))
     if _is_frame_of("pandas", like):
-        columns = dict(zip(outputs, map(_to_pandas, table.columns), strict=True))
-        return sys.modules["pandas"].DataFrame(columns, like.index if len(like) == len(table) or not columns else None)
+        arrays = {name: _to_pandas(each) for name, each in columns.items()} | {name: each.array for name, each in kept.items()}
+        return sys.modules["pandas"].DataFrame(arrays, like.index if len(like) == len(table) or not columns else None)
     if isinstance(like, pa.RecordBatch):
-        return pa.RecordBatch.from_arrays([column.chunk(0) for column in table.columns], list(outputs))
-    return table
+        whole = {name: each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for name, each in columns.items()}
+        return pa.record_batch(whole | kept)
+    return pa.table(columns | kept) if kept else table
 
 
 def _to_pandas(array: pa.ChunkedArray) -> Any:

@@ -7,13 +7,15 @@ from ops.errors import Invalid, Refusal, TooLarge
 from ops.tables.tables import Index, Map
 from ops.values.foreign import PlainRows as Rows
 from ops.values.spec import Spec
-from opserve._pipeline import Pipeline, run
+from opserve._pipeline import Pipeline, load, run
+from opserve._expressions import Expression, column
 
 __all__ = [
     "Argument",
     "Choice",
     "DTypeName",
     "Example",
+    "Expression",
     "Flag",
     "Index",
     "Input",
@@ -27,7 +29,9 @@ __all__ = [
     "Rows",
     "Spec",
     "TooLarge",
+    "column",
     "lengths_of",
+    "load",
     "op",
     "run",
 ]

@@ -1,39 +1,25 @@
 """Operators and pipelines in this process, through the engine that the server uses."""
 
 import os
-import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
-from functools import cache, lru_cache, partial
-from types import ModuleType
-from typing import Any, TypeVar, cast
-
-import numpy as np
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
 
 from ops.declare.operator import Operator
-from ops.errors import Invalid, quote, unknown_name
-from ops.loading import Plugin, load_registry
-from ops.pipeline.inference import infer_declared
+from ops.errors import Refusal, unknown_name
+from ops.loading import Plugin
 from ops.pipeline.plan import Plan, plan_call
-from ops.pipeline.run import Blobs, Run
-from ops.tables.keytable import KeyTable
-from ops.tables.transaction import transaction_on
-from ops.values.foreign import release
-from ops.values.frames import Wanted
-from ops.values.operands import BlobRef, Operand, Table, Value, require_complete, standalone
-from ops.values.spec import ShapeLimits
-from schemas.forms.pipelines import read_pipeline
-from schemas.forms.values import read_operand
-from schemas.reading import Limits
+from opserve._expressions import Expression, document_of
+from opserve._recipe import LIMITS, Recipe, installed_operators
+from opserve._running import merged, plain_arguments, released, run_plan
+from opserve._saving import replacing
+from schemas.codecs.bundle import digest_of, read_bundle, write_bundle
 
-Result = TypeVar("Result")
-
-_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-# Nobody else's requests need protecting here, so only what could never work is refused.
-_SHAPES = ShapeLimits(max_rank=32, max_bytes=_BYTES)
-_LIMITS = Limits(_SHAPES, _SHAPES, max_nesting=64, max_steps=sys.maxsize, max_inputs=sys.maxsize)
-_installed_operators = cache(load_registry)
-_UNDECLARED = Wanted(None, as_rows=False)
+# A shorter frame is not worth cutting up among threads.
+_LONG_FRAME_ROWS = 1 << 16
 
 
 def run(
@@ -49,16 +35,17 @@ def run(
     An operator that changes a map or an index changes the one that it is given.
     """
     if not isinstance(operator, Operator):
-        if operator not in _installed_operators():
-            raise unknown_name("operator", operator, _installed_operators(), None)
-        operator = _installed_operators()[operator]
-    given, frame = _merged(inputs, named)
+        if operator not in installed_operators():
+            raise unknown_name("operator", operator, installed_operators(), None)
+        operator = installed_operators()[operator]
+    given, frame = merged(inputs, named)
     names = tuple(given)
     if frame is not None:
         from opserve._frames import names_in
 
         names += tuple(name for name in names_in(frame) if _takes(operator, name) and name not in given)
-    return _run(plan_call(operator, names, operator.read_arguments(_plain(args or {}))), given, frame, {}, _released)
+    plan = plan_call(operator, names, operator.read_arguments(plain_arguments(args) if args else {}))
+    return run_plan(plan, given, frame, {}, released)
 
 
 def _takes(operator: Operator, name: object) -> bool:
@@ -71,18 +58,37 @@ class Pipeline:
 
     def __init__(self, definition: Mapping[str, Any], *, plugins: Iterable[Plugin] = ()) -> None:
         """`plugins` adds operators: modules, their names or paths, or the operators themselves."""
-        self._definition, self._plugins = deepcopy(dict(definition)), tuple(plugins)
-        operators = load_registry(self._plugins) if self._plugins else _installed_operators()
-        self._plan = read_pipeline(self._definition, "", operators, _LIMITS)
-        infer_declared(self._plan, dict.fromkeys(self._plan.blobs))
+        self._recipe = Recipe(deepcopy(dict(definition)), tuple(plugins), {})
+
+    @classmethod
+    def of(cls, outputs: Mapping[str, Expression] = {}, /, **named: Expression) -> Self:
+        """From an expression for each output. Its inputs are the columns that those use."""
+        definition, plugins = document_of({**outputs, **named})
+        return cls(definition, plugins=plugins)
+
+    @classmethod
+    def _from_recipe(cls, recipe: Recipe) -> Self:
+        pipeline = cls.__new__(cls)
+        pipeline._recipe = recipe
+        return pipeline
 
     @property
     def inputs(self) -> list[str]:
-        return list(self._plan.inputs)
+        return list(self._recipe.plan.inputs)
 
     @property
     def outputs(self) -> list[str]:
-        return list(self._plan.outputs)
+        return list(self._recipe.plan.outputs)
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """A copy of its document. Constants that were learnt, or given as arrays or tables, stay objects."""
+        return deepcopy(dict(self._recipe.definition))
+
+    @cached_property
+    def digest(self) -> str:
+        """The SHA-256 of its steps and constants, which a server gives too."""
+        return digest_of(self._recipe.definition, LIMITS)
 
     def __call__(
         self,
@@ -94,7 +100,7 @@ class Pipeline:
         **named: Any,
     ) -> dict[str, Any]:
         """`inputs` is a mapping or a frame. `blobs` has each value that a step names as {"blob": NAME}."""
-        return _run(self._giving(outputs), *_merged(inputs, named), blobs or {}, _released)
+        return run_plan(self._giving(outputs), *merged(inputs, named), blobs or {}, released)
 
     def transform(
         self,
@@ -103,105 +109,52 @@ class Pipeline:
         *,
         blobs: Mapping[str, Any] | None = None,
         outputs: Sequence[str] | None = None,
+        keep: Sequence[str] = (),
         **named: Any,
     ) -> Any:
-        """From a pandas, polars or Arrow frame to one of the same kind, with a column for each output."""
-        from opserve._frames import as_frame, write_frame
+        """From a pandas, polars or Arrow frame to one of the same kind, with a column for each output.
 
-        frame = as_frame(frame)
-        return _run(self._giving(outputs), named, frame, blobs or {}, partial(write_frame, like=frame))
+        The columns in `keep` follow, unchanged. A long frame is shared among the cores if its rows are independent.
+        """
+        from opserve._frames import as_frame, columns_of, names_in, write_frame, write_outputs
+
+        frame, plan = as_frame(frame), self._giving(outputs)
+        if len(frame) > _LONG_FRAME_ROWS:
+            from opserve._offline.transforming import on_all_cores
+            from opserve._offline.work import Work
+
+            # On the whole frame, rows may depend on each other, and an error has its right place.
+            with suppress(Refusal):
+                columns = columns_of(frame, [name for name in names_in(frame) if name in plan.inputs], plan.wanted)
+                return write_frame(on_all_cores(Work(self._recipe, plan.outputs, blobs or {}, named), columns), frame, keep)
+        return run_plan(plan, named, frame, blobs or {}, partial(write_outputs, like=frame, keep=keep))
+
+    def fit(
+        self, data: Any, /, *, extend: "Pipeline | None" = None, blobs: Mapping[str, Any] | None = None, **named: Any
+    ) -> Self:
+        """Give the pipeline with what its steps learn from a frame, or from files, folders and globs.
+
+        With `extend`, every id and statistic of that earlier pipeline stays, and only new keys are added.
+        """
+        from opserve._offline.fitting import Fitting
+
+        return self._from_recipe(Fitting(extend and extend._recipe, blobs or {}, named).fit(self._recipe, data))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As a bundle: the one file that `load`, `opserve transform` and a server take."""
+        self._recipe.plan.require_fitted()
+        bundle = write_bundle(self._recipe.definition, self._recipe.notes, LIMITS)
+        with replacing(Path(path)) as staged:
+            staged.write_bytes(bundle)
 
     def _giving(self, outputs: Sequence[str] | None) -> Plan:
-        return self._plan if outputs is None else self._plan.selecting(outputs)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        plugins = [each.__name__ if isinstance(each, ModuleType) else each for each in self._plugins]
-        return partial(Pipeline, plugins=plugins), (self._definition,)
+        return self._recipe.plan if outputs is None else self._recipe.plan.selecting(outputs)
 
     def __repr__(self) -> str:
-        return f"<Pipeline of {len(self._plan.steps)} steps, from {self.inputs} to {self.outputs}>"
+        return f"<Pipeline of {len(self._recipe.plan.steps)} steps, from {self.inputs} to {self.outputs}>"
 
 
-def _merged(inputs: Any, named: dict[str, Any]) -> tuple[Mapping[str, Any], Any]:
-    """The inputs that come by name, and the frame if there is one."""
-    if inputs is None:
-        return named, None
-    if not isinstance(inputs, Mapping):
-        from opserve._frames import as_frame
-
-        return named, as_frame(inputs)
-    if twice := named.keys() & inputs.keys():
-        raise TypeError(f"The input {min(twice)!r} is given twice.")
-    return {**inputs, **named}, None
-
-
-def _plain(args: Mapping[str, Any]) -> dict[str, Any]:
-    """Arguments are read as JSON's are."""
-    return {
-        name: np.asarray(x, object).tolist()
-        if isinstance(x, tuple)
-        else x.tolist()
-        if isinstance(x, np.ndarray | np.generic)
-        else x
-        for name, x in args.items()
-    }
-
-
-def _released(outputs: Mapping[str, Value]) -> dict[str, Any]:
-    return {name: release(value) for name, value in outputs.items()}
-
-
-def _run(
-    plan: Plan,
-    given: Mapping[str, Any],
-    frame: Any,
-    blobs: Mapping[str, Any],
-    finish: Callable[[Mapping[str, Value]], Result],
-) -> Result:
-    """If `finish` refuses the outputs, no table has changed."""
-    if frame is not None:
-        from opserve._frames import read_frame
-
-        frame = read_frame(frame, plan.wanted, _SHAPES)
-    inputs: dict[str, Any] = {}
-    held: dict[str, Any] = {}
-    for name, value in given.items():
-        field = f"inputs.{name}"
-        if isinstance(value, Table):
-            # The caller's table is what a stored blob is to the server.
-            inputs[name], held[field] = BlobRef("", None, field), value
-        else:
-            inputs[name] = _read(value, plan.wanted.get(name, _UNDECLARED), field)
-    references = plan.references(inputs)
-    for reference in references.values():
-        if reference.field not in held:
-            if reference.name not in blobs:
-                raise Invalid(f"Pass the blob {quote(reference.name)} in `blobs`.", reference.field, code="missing")
-            blob = blobs[reference.name]
-            held[reference.field] = blob if isinstance(blob, Table) else _read_blob(blob, reference.name)
-    tables = [value for value in held.values() if isinstance(value, KeyTable)]
-    changed = [held[references[each.key].field] for each in plan.in_place if each.key in references]
-    with transaction_on(tables, changed):
-        resolved = Blobs(plan, lambda reference: held[reference.field])
-        return finish(Run(plan, inputs, _SHAPES, blobs=resolved, frame=frame).outputs())
-
-
-@lru_cache(maxsize=64)
-def _is_column(kind: type) -> bool:
-    is_from_pandas = kind.__module__.partition(".")[0] == "pandas" and hasattr(kind, "dtype")
-    return is_from_pandas or hasattr(kind, "__arrow_c_array__") or hasattr(kind, "__arrow_c_stream__")
-
-
-def _read(value: object, wants: Wanted, field: str) -> Operand | BlobRef:
-    kind: type = type(value)
-    if not _is_column(kind):
-        return read_operand(value, field, _SHAPES)
-    from opserve._frames import read_column
-
-    return read_column(value, wants, field, _SHAPES)
-
-
-def _read_blob(written: object, name: str) -> Value:
-    value = standalone(cast(Operand, _read(written, _UNDECLARED, f"blobs.{name}")))
-    require_complete(value, f"blobs.{name}", "A blob")
-    return value
+def load(path: str | os.PathLike[str], *, plugins: Iterable[Plugin] = ()) -> Pipeline:
+    """Read a bundle. Nothing in it is executed."""
+    bundle = read_bundle(Path(path).read_bytes(), LIMITS)
+    return Pipeline._from_recipe(Recipe(bundle.definition, tuple(plugins), bundle.notes))

@@ -37,6 +37,8 @@ class Operator:
     extent: Callable[..., int] | None
     text_extent: Callable[..., int] | None
     rereads: Callable[..., int] | None
+    misses: Callable[..., Any] | None
+    learns: bool
     kernel: Callable[..., Any]
     # Otherwise its results are held to its rule, since the kernels after it rely on that.
     built_in: bool
@@ -95,6 +97,8 @@ def op(
     extent: Callable[..., int] | None = None,
     text_extent: Callable[..., int] | None = None,
     rereads: Callable[..., int] | None = None,
+    misses: Callable[..., Any] | None = None,
+    learns: bool = False,
     elementwise: bool = False,
     independent_rows: bool | Callable[..., bool] = False,
     name: str | None = None,
@@ -113,6 +117,9 @@ def op(
     With `independent_rows`, the results for two batches, end to end along the first axis, are those for
     the batches joined. Where that depends on ranks or arguments, it is a function like `rule`, in which
     the size of the batch is None.
+
+    For a look-up, `misses` takes the results and the arguments, and marks the keys that were not found.
+    The function of an operator that `learns` takes a Spec, and gives a Learner.
     """
 
     def declare(kernel: Callable[..., Any]) -> Operator:
@@ -135,6 +142,8 @@ def op(
             extent=extent,
             text_extent=text_extent,
             rereads=rereads,
+            misses=misses,
+            learns=learns,
             kernel=kernel,
             built_in=kernel.__module__.startswith(_FAMILIES),
             examples=examples,

@@ -102,6 +102,7 @@ def _map_lookup_rule(map: Spec, keys: Spec, *, missing: str, default: int) -> tu
 @op(
     outputs={"values": "The map's value dtype, in the shape of keys.", "found": "bool, in the shape of keys."},
     rule=_map_lookup_rule,
+    misses=lambda values, found, **_: ~found,
     elementwise=True,
     examples=[
         Example("one key is absent", {"map": _SMALL_MAP, "keys": [8, 9]}, {"values": [2, -1], "found": [True, False]}),

@@ -60,6 +60,7 @@ def index_create(
 @op(
     outputs={"ids": "int64, in the shape of keys."},
     rule=lambda index, keys: Spec("int64", keys.shape),
+    misses=lambda ids: ids == 0,
     elementwise=True,
     examples=[
         Example("new keys", {"index": _STORED, "keys": ["b", "a", "b"]}, {"ids": [1, 2, 1]}, after="IndexCreate"),
@@ -162,6 +163,7 @@ def _lookup_rule(index: Spec, keys: Spec, *, padding: bool, mask: object, **args
 @op(
     outputs={"ids": "int64, in the shape of keys."},
     rule=_lookup_rule,
+    misses=lambda ids, *, padding, unknown_buckets, **_: ids < padding + unknown_buckets,
     elementwise=True,
     examples=[
         Example("0 is unknown", {"index": _FROZEN, "keys": ["jazz", "folk"]}, {"ids": [2, 0]}),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ops.errors import TooLarge
 from ops.kernels.arrays import Array
+from ops.pipeline.tally import Tally
 from ops.values.columns import Lengths
 from ops.values.spec import ShapeLimits
 
@@ -31,6 +32,7 @@ class Account:
     worked = made = 0
     # How much work may be done before the run must stop, to go on elsewhere.
     allowance = math.inf
+    tally: Tally | None = None
 
     def __init__(self, limits: ShapeLimits, meter: Meter, foresee: Callable[[], int] | None) -> None:
         """`foresee` gives the bytes that all the steps will make, as far as shapes can tell."""

@@ -16,6 +16,7 @@ from ops.pipeline.inference import TypedStep
 from ops.pipeline.lifting import items_of, lift, repeated_bytes, repeated_text
 from ops.pipeline.ordering import requiring_one_order
 from ops.pipeline.plugins import as_built_in
+from ops.pipeline.tally import Tally
 from ops.values.casting import convert
 from ops.values.columns import Lengths, Masked, Rows, place_of
 from ops.values.dtypes import IDS
@@ -48,10 +49,10 @@ def fetcher(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
 
 class Call:
     def __init__(
-        self, typed: TypedStep, sources: Sequence[int], targets: Sequence[int], limits: ShapeLimits, *, ambiguous: bool
+        self, group: Sequence[TypedStep], sources: Sequence[int], targets: Sequence[int], limits: ShapeLimits, *, ambiguous: bool
     ) -> None:
-        """`sources` has a slot for each of the binding's inputs. `ambiguous` is for ordering untyped digits."""
-        step, settled, outputs = typed
+        """A `group` of several is stacked. `sources` has a slot for each of the binding's inputs. `ambiguous` is for ordering untyped digits."""
+        step, settled, outputs = typed = group[0]
         self._binding = binding = step.binding
         self._args, self._lifted, self._split, self._limits = step.args, settled.lifted, settled.split, limits
         self._fetch, self._targets = fetcher(sources), targets
@@ -75,6 +76,7 @@ class Call:
         self._picking = [(position[name], position[each.picks], field) for name, each, field in counting if each.picks]
         self._checks = bool(self._widened or self._cutting or self._picking)
         self._makes_text = any(spec and spec.dtype == "string" for spec in outputs)
+        self._steps, self._misses = [each.step for each in group], operator.misses
         self._extent, self._text_extent = operator.extent, operator.text_extent
 
     def run(self, values: list[Any], account: Account) -> bool:
@@ -101,6 +103,8 @@ class Call:
             results = self._function(*operands)
         except Invalid as refusal:
             raise self._placed(refusal, operands) from None
+        if self._misses and account.tally is not None:
+            self._count(account.tally, operands[-1], results)
         account.worked += work
         account.made += made
         if self._target is not None:
@@ -114,6 +118,11 @@ class Call:
                 size += _size_of(values[target])
             account.add_unforeseen(size - made, claimed - made)
         return True
+
+    def _count(self, tally: Tally, keys: Any, results: Any) -> None:
+        assert self._misses
+        items = (each.values if type(each) is Rows else each for each in (results if type(results) is tuple else [results]))
+        tally.count(self._steps, keys, np.asarray(self._misses(*items, **self._args)))
 
     def _placed(self, refusal: Invalid, operands: Sequence[Any]) -> Invalid:
         """Kernels name an element by its flat position, and callers by its place in what they sent."""

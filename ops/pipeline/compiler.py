@@ -50,6 +50,7 @@ def compile_plan(
     plan: Plan, inputs: Mapping[str, Any], blobs: Sequence[Value], limits: ShapeLimits, *, stacking: bool
 ) -> Program:
     """The inputs and blobs are a sample of those that it will be run on."""
+    plan.require_fitted()
     check_names(plan, inputs)
     try:
         return _Compiler(plan, inputs, blobs, limits).compile(stacking=stacking)
@@ -95,7 +96,7 @@ class _Compiler:
                 self._compile_step(group[0], ambiguous=group[0].step in ambiguous)
             else:
                 self._compile_group(group)
-        outputs = [self._output(name) for name in plan.outputs]
+        outputs = [self._output(name) for name in plan.outputs.values()]
         for name in list(self._unread):
             self._derive([0], self._reader(name), None)
         needed, instructions = {*outputs, *range(self._first)}, []
@@ -195,11 +196,11 @@ class _Compiler:
                 self._derive([slots[lengths], counts], partial(require_same_lengths, field=f"inputs.{name}"), step)
         targets = [self._new_slot() for _ in step.targets]
         self._slots.update({name: slot for name, slot in zip(step.targets, targets, strict=True) if name})
-        self._call(typed, [slots[bound.name] for bound in binding.inputs], targets, ambiguous=ambiguous)
+        self._call([typed], [slots[bound.name] for bound in binding.inputs], targets, ambiguous=ambiguous)
 
-    def _call(self, typed: TypedStep, sources: list[int], targets: list[int], *, ambiguous: bool = False) -> None:
-        call = Call(typed, sources, targets, self._limits, ambiguous=ambiguous)
-        self._emitted.append((call.run, typed.step, sources + targets))
+    def _call(self, group: Sequence[TypedStep], sources: list[int], targets: list[int], *, ambiguous: bool = False) -> None:
+        call = Call(group, sources, targets, self._limits, ambiguous=ambiguous)
+        self._emitted.append((call.run, group[0].step, sources + targets))
 
     def _compile_group(self, group: Sequence[TypedStep]) -> None:
         first = group[0]
@@ -208,7 +209,7 @@ class _Compiler:
         for names, slot in zip(zip(*(each.step.targets for each in group), strict=True), targets, strict=True):
             self._slots["stacked", names] = slot
             self._stacked |= dict.fromkeys(filter(None, names), names)
-        self._call(first, sources, targets)
+        self._call(group, sources, targets)
 
     def _stacked_operand(self, group: Sequence[TypedStep], bound: BoundInput) -> int:
         first, plan = group[0], self._plan

@@ -11,12 +11,14 @@ from ops.values.spec import Spec
 
 def dependent_steps(plan: Plan, roots: Known, columns: Collection[Key]) -> list[Step]:
     """`roots` has the Specs of the inputs and blobs, of which the `columns` have a row for each of the table's."""
-    known = roots | {name: _in_any_batch(cast(Spec, roots[name])) for name in columns}
+    known = in_any_batch(roots, columns)
     varying: set[Key | None] = set(columns)
     dependent = []
     for typed in infer_steps(plan, known, plan.literals):
         if not varying.isdisjoint(typed.step.sources.values()):
-            dependent += [] if _keeps_rows_apart(typed, known, varying) else [typed.step]
+            # What one row adds to a table that the plan has made, the next would find there.
+            remembers = not roots.keys() | plan.literals.keys() >= set(typed.step.changed.values())
+            dependent += [typed.step] if remembers or not _keeps_rows_apart(typed, known, varying) else []
             varying.update(filter(None, typed.step.targets))
     return dependent
 
@@ -27,9 +29,12 @@ def require_independent_rows(plan: Plan, roots: Known, columns: Collection[Key])
         raise step.locate(Invalid(detail, code="dependent_rows"))
 
 
-def _in_any_batch(spec: Spec) -> Spec:
-    free = 2 if spec.kind == "rows" else 1
-    return spec.with_shape((None,) * free + spec.shape[free:])
+def in_any_batch(roots: Known, columns: Collection[Key]) -> Known:
+    def freed(spec: Spec) -> Spec:
+        free = 2 if spec.kind == "rows" else 1
+        return spec.with_shape((None,) * free + spec.shape[free:])
+
+    return roots | {name: freed(cast(Spec, roots[name])) for name in columns}
 
 
 def _keeps_rows_apart(typed: TypedStep, known: Known, varying: Collection[Key | None]) -> bool:

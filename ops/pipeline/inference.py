@@ -55,7 +55,7 @@ def infer_declared(plan: Plan, blobs: Mapping[Key, Spec | None]) -> Known:
     """All that can be known before a call, from the declared inputs and the given blobs."""
     known: Known = {**blobs, **plan.inputs}  # type: ignore[dict-item]
     infer_steps(plan, known, plan.literals, declared=True)
-    return known
+    return known | {name: known[value] for name, value in plan.outputs.items()}
 
 
 def prepare(operand: Operand, bound: BoundInput, settled: Settled, operator: Operator) -> Any:

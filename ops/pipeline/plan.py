@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 from ops.declare.operator import Operator
@@ -71,11 +71,11 @@ class Plan:
         self,
         inputs: dict[str, Spec | None],
         steps: list[Step],
-        outputs: list[str],
+        outputs: dict[str, str],
         constants: Mapping[Key, Operand | BlobRef],
         optional: Collection[str] = (),
     ) -> None:
-        """The `optional` inputs are accepted, and not used."""
+        """`outputs` maps each name in an answer to that of its value. The `optional` inputs are accepted, and not used."""
         self.inputs, self.steps, self.outputs, self.optional = inputs, steps, outputs, optional
         self.blobs = {key: value for key, value in constants.items() if isinstance(value, BlobRef)}
         self.literals = {key: value for key, value in constants.items() if not isinstance(value, BlobRef)}
@@ -88,6 +88,15 @@ class Plan:
         # Compiled forms, by the types of the inputs and blobs.
         self.programs: dict[Hashable, Any] = {}
         self._selections: dict[Hashable, Plan] = {}
+
+    def require_fitted(self) -> None:
+        for step in self.steps:
+            if step.binding.operator.learns:
+                detail = "This step learns from data, so fit the pipeline first, with `opserve fit` or Pipeline.fit."
+                raise step.locate(Invalid(detail, code="not_fitted"))
+
+    def inputs_behind(self, value: Key) -> list[str]:
+        return list(self.pruned({"": value}).inputs)
 
     def references(self, inputs: Mapping[str, object]) -> dict[Key, BlobRef]:
         """The blobs that a run with these inputs uses."""
@@ -122,21 +131,28 @@ class Plan:
         return selected
 
     def _select(self, outputs: Sequence[str], frozen: frozenset[Key]) -> "Plan":
-        _require_defined(
-            outputs, {*self.inputs, *filter(None, chain(*(step.targets for step in self.steps)))}, "outputs"
-        )
-        changed = {step: step.changes_given(frozen) for step in self.steps}
+        _require_defined(outputs, self.names | self.outputs.keys(), "outputs")
         # A change that outlasts the run is wanted for its own sake.
-        lasting = (key for key in chain(*changed.values()) if key in self.inputs or key in self.blobs)
-        needed: set[Key | None] = {*outputs, *lasting}
+        changed = chain(*(step.changes_given(frozen) for step in self.steps))
+        lasting = [key for key in changed if key in self.inputs or key in self.blobs]
+        return self.pruned({name: self.outputs.get(name, name) for name in outputs}, lasting, frozen)
+
+    @property
+    def names(self) -> set[str]:
+        """Of all its values."""
+        return {*self.inputs, *filter(None, chain(*(step.targets for step in self.steps)))}
+
+    def pruned(self, outputs: dict[str, Any], also: Iterable[Key] = (), frozen: Collection[Key] = ()) -> "Plan":
+        """With only the steps that these values need."""
+        needed: set[Key | None] = {*outputs.values(), *also}
         steps = []
         for step in reversed(self.steps):
-            if not needed.isdisjoint((*step.targets, *changed[step])):
+            if not needed.isdisjoint((*step.targets, *step.changes_given(frozen))):
                 steps.append(step)
                 needed.update(step.sources.values())
         constants = {key: value for key, value in (self.literals | self.blobs).items() if key in needed}
         inputs = {name: declared for name, declared in self.inputs.items() if name in needed}
-        return Plan(inputs, steps[::-1], list(outputs), constants, self.wanted.keys() - inputs.keys())
+        return Plan(inputs, steps[::-1], outputs, constants, self.wanted.keys() - inputs.keys())
 
 
 def locate(refusal: Refusal, place: str | None, operator: str | None) -> Refusal:
@@ -154,6 +170,19 @@ def require_changeable(change: InPlace, value: object) -> None:
         operator, name = change.step.binding.operator.name, change.input_name
         detail = f'{operator} changes {name} where it is stored, so it must be a stored blob, as {{"blob": NAME}}.'
         raise change.step.locate(Invalid(detail, f"inputs.{name}", code="not_stored"))
+
+
+def _require_name(name: object, place: str) -> None:
+    if not (isinstance(name, str) and 0 < len(name) <= _MAX_NAME and name.isprintable()):
+        detail = f"A name has 1 to {_MAX_NAME} printable characters; got {quote(name)}."
+        raise Invalid(detail, place, code="invalid_name")
+
+
+def free_name(stem: str, taken: set[str]) -> str:
+    """The stem, or else it with a number. The name is then taken."""
+    name = next(each for each in chain([stem], (f"{stem}.{n}" for n in count(2))) if each not in taken)
+    taken.add(name)
+    return name
 
 
 def _require_defined(names: Iterable[str], defined: Collection[str], place: str) -> None:
@@ -185,7 +214,7 @@ def plan_call(operator: Operator, names: tuple[str, ...], args: Mapping[str, Any
     if plan is None:
         step = Step(bind(operator, names), {name: name for name in names}, args, list(operator.outputs))
         made = [name for name, output in operator.outputs.items() if not output.only_if or args[output.only_if]]
-        plan = Plan(dict.fromkeys(names), [step], made, {})
+        plan = Plan(dict.fromkeys(names), [step], {name: name for name in made}, {})
         if key[2] is not None:
             if len(_calls) >= _REMEMBERED_CALLS:
                 _calls.clear()
@@ -239,19 +268,25 @@ class Planner:
                 raise binding.not_rows(name)
         self._steps.append(Step(binding, sources, args, [named.get(output) for output in operator.outputs], place))
 
-    def finish(self, outputs: Iterable[str], place: str) -> Plan:
-        wanted = list(dict.fromkeys(outputs))
-        _require_defined(wanted, self._defined, place)
+    def finish(self, outputs: Sequence[str] | dict[str, str], place: str) -> Plan:
+        """A mapping gives values other names in the answer, which may be those of inputs."""
+        if isinstance(outputs, dict):
+            wanted = outputs
+            for name, value in wanted.items():
+                _require_name(name, place)
+                if value not in self._defined:
+                    raise unknown_name("value", value, self._defined, member(place, name))
+        else:
+            _require_defined(outputs, self._defined, place)
+            wanted = {name: name for name in outputs}
         plan = Plan(self._inputs, self._steps, wanted, self._constants)
         for change in plan.in_place:
             if change.key in self._constants:
                 require_changeable(change, self._constants[change.key])
         return plan
 
-    def _define(self, name: object, place: str) -> None:
-        if not (isinstance(name, str) and 0 < len(name) <= _MAX_NAME and name.isprintable()):
-            detail = f"A name has 1 to {_MAX_NAME} printable characters; got {quote(name)}."
-            raise Invalid(detail, place, code="invalid_name")
+    def _define(self, name: str, place: str) -> None:
+        _require_name(name, place)
         if name in self._defined:
             raise Invalid(f"A name is given to one value only; got {quote(name)} again.", place, code="duplicate_name")
         self._defined.add(name)

@@ -14,6 +14,7 @@ from ops.pipeline.inference import infer_steps
 from ops.pipeline.inputs import content_of, size_class, type_key
 from ops.pipeline.plan import Plan, Step, require_changeable
 from ops.pipeline.stacking import Unstackable
+from ops.pipeline.tally import Tally
 from ops.values.dtypes import NUMPY
 from ops.values.foreign import PlainRows, adopt
 from ops.values.frames import Frame, Grid
@@ -59,6 +60,7 @@ class Run:
         meter: Meter = UNMETERED,
         blobs: Blobs | None = None,
         frame: Frame | None = None,
+        tally: Tally | None = None,
     ) -> None:
         self._plan, self._limits, self._frame, self._beside = plan, limits, frame, inputs
         blobs = blobs or Blobs(plan, _no_session)
@@ -72,6 +74,7 @@ class Run:
             self._key = (limits, blobs.types, grid.layout, size_class(grid.rows), *map(type_key, grid.beside.values()))
         foresee = partial(_foresee, plan, given, blobs.values, limits) if len(plan.steps) > 1 else None
         self.account = Account(limits, meter, foresee)
+        self.account.tally = tally
         self._start(self._remembered() or self._compile(stacking=True, remember=True))
 
     def _resolved(self, inputs: Mapping[str, Any], resolve: Callable[[BlobRef], Value]) -> dict[str, Any]:
@@ -140,6 +143,8 @@ class Run:
                 raise self._located(cast(Invalid, error), step) from None
             # Stacked steps change nothing. One by one, they take columns of any lengths, and say whose fault it is.
             account.made = 0
+            if account.tally:
+                account.tally.clear()
             self._start(self._compile(stacking=False, remember=isinstance(error, Unstackable)))
             return self.advance(allowance)
         except Refusal as refusal:

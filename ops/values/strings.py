@@ -24,12 +24,14 @@ class Strings:
     of a body stay where they arrived.
     """
 
-    __slots__ = ("_text_bytes", "shape", "spans", "text")
+    __slots__ = ("_text_bytes", "coded", "shape", "spans", "text")
     dtype = NUMPY["string"]
 
     def __init__(self, spans: Array, text: Array) -> None:
         self.spans, self.text, self.shape = spans, text, spans.shape
         self._text_bytes: int | None = None
+        # Where the strings came as a dictionary: its entries, and each string's number among them.
+        self.coded: tuple[Strings, Array] | None = None
 
     @classmethod
     def between(cls, offsets: Array, text: Array) -> "Strings":

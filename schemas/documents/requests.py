@@ -137,7 +137,7 @@ class Pipeline(TypedDict):
 
     inputs: NotRequired[Annotated[Any, ShownAs(lambda: list[str] | dict[str, ValueSpec])]]
     steps: Annotated[list[Annotated[Any, ShownAs(lambda: Step)]], Field(min_length=1)]
-    outputs: NotRequired[Annotated[list[str], Field(fail_fast=True)]]
+    outputs: NotRequired[Annotated[Any, ShownAs(lambda: list[str] | Names)]]
 
 
 @closed

@@ -36,7 +36,12 @@ def read_pipeline(written: object, root: str, operators: Mapping[str, Operator],
             planner.add_step(operator, sources, step.get("args", {}), step.get("outputs", {}), place)
         except Refusal as refusal:
             raise locate(refusal, place, operator.name if operator else None) from None
-    return planner.finish(document.get("outputs", []), member(root, "outputs"))
+    outputs, place = document.get("outputs", []), member(root, "outputs")
+    names = outputs.values() if isinstance(outputs, dict) else outputs
+    if not isinstance(outputs, list | dict) or not all(type(name) is str for name in names):
+        detail = "outputs is an array of names, or maps each name in the answer to that of a value."
+        raise Invalid(detail, place, code="wrong_type")
+    return planner.finish(outputs, place)
 
 
 def _read_inputs(planner: Planner, written: object, place: str, limits: Limits) -> None:

@@ -140,7 +140,10 @@ class ColumnReader:
             entries = self._tensor(array.dictionary, (), field)
             if not len(entries):
                 return Nulls((count,)).to(NAME_OF[entries.dtype])
-            return _with_gaps(self._picked(entries, cast(Array, codes), field), valid)
+            column = _with_gaps(self._picked(entries, cast(Array, codes), field), valid)
+            if isinstance(entries, Strings):
+                cast(Strings, unmasked(column)[0]).coded = entries, cast(Array, codes)
+            return column
         if kind == layouts.RUN_ENDS:
             ends = cast(Array, self._tensor(array.run_ends, (), field)).astype(np.int64)
             repeats = np.diff((ends - array.offset).clip(0, count), prepend=0)

@@ -1,0 +1,1 @@
+"""Fitting and transforming data of any size, a batch at a time."""

@@ -10,8 +10,8 @@ from ops.declare.operator import op
 from ops.declare.parts import Example, Input, Output, typed
 from ops.errors import Invalid, listing, quote
 from ops.kernels.arrays import INT32_MAX, Array
-from ops.kernels.bits import as_signed, modulus_of, remainder, take_remainders
-from ops.kernels.farmhash import fingerprint
+from ops.kernels.bits import as_signed, take_remainders
+from ops.kernels.farmhash import fingerprint_buckets
 from ops.kernels.jit import Bytes, BytesOut, IntsOut, Longs, LongsOut, kernel
 from ops.kernels.murmur3 import murmur3, murmur3_of_number
 from ops.kernels.siphash import siphash_buckets
@@ -85,7 +85,7 @@ def keras_buckets(keys: Tensor, buckets: int, salt: tuple[int, int] | None = Non
     if salt:
         siphash_buckets(strings.text, strings.spans.ravel(), salt, buckets, hashed)
     else:
-        _fingerprint_buckets(strings.text, strings.spans.ravel(), buckets, hashed)
+        fingerprint_buckets(strings.text, strings.spans.ravel(), buckets, hashed)
     return hashed
 
 
@@ -101,13 +101,6 @@ def _write_digits(cells: LongsOut, signed: bool, text: BytesOut) -> None:
     """Replace each integer by the span of its digits."""
     for i in range(len(cells)):
         cells[i] = write_decimal(text, DECIMAL_BYTES * (i + 1), cells[i], signed)
-
-
-@kernel
-def _fingerprint_buckets(text: Bytes, spans: Longs, buckets: int, hashed: LongsOut) -> None:
-    modulus = modulus_of(buckets)
-    for i in range(len(spans)):
-        hashed[i] = remainder(fingerprint(text, spans[i]), modulus)
 
 
 def as_hashed(x: Tensor) -> tuple[Array, Array, int]:

@@ -1,15 +1,27 @@
-"""FarmHash's Fingerprint64, which TensorFlow hashes strings with."""
+"""FarmHash's Fingerprint64, which TensorFlow hashes strings with.
+
+A string of up to 32 bytes is hashed from the words at its two ends. Those of a block of strings are gathered first,
+so that the arithmetic vectorises, with no branch on the lengths.
+"""
 
 from typing import Any
 
+import numpy as np
+
 from ops.kernels.arrays import Array
-from ops.kernels.bits import rotate_left
+from ops.kernels.bits import modulus_of, remainder, rotate_left
 from ops.kernels.intrinsics import load_word
-from ops.kernels.jit import helper
-from ops.kernels.text import length_of, start_of, u64, word_at
+from ops.kernels.jit import Bytes, Longs, LongsOut, helper, kernel
+from ops.kernels.text import LONGEST_STRING, length_of, start_of, u64, word_at
 
 _K0, _K1, _K2 = u64(0xC3A5C85C97CB3127), u64(0xB492B66FBE98F273), u64(0x9AE16A3B2F90404F)
 _BYTE, _HALF = u64(0xFF), u64(0xFFFFFFFF)
+_BLOCK = 256
+_FIRST, _SECOND, _BEFORE_LAST, _LAST = range(0, 4 * _BLOCK, _BLOCK)
+
+
+def fingerprint_buckets(text: Array, spans: Array, buckets: int, hashed: Array) -> None:
+    _hash_blocks(text, spans, buckets, np.empty(4 * _BLOCK, np.int64), hashed)
 
 
 @helper
@@ -65,28 +77,67 @@ def _over_64_bytes(text: Array, at: int, length: int) -> Any:
 
 
 @helper
-def fingerprint(text: Array, span: int) -> Any:
-    at, length = start_of(span), length_of(span)
-    stop, multiplier = at + length, _K2 + u64(2 * length)
-    if length < 8:
-        word = word_at(text, at, length)
-        if length >= 4:
-            return _pair(u64(length) + u64(8) * (word & _HALF), word >> u64(8 * (length - 4)), multiplier)
-        if not length:
-            return _K2
-        first, middle, last = word & _BYTE, word >> u64(8 * (length >> 1)) & _BYTE, word >> u64(8 * (length - 1))
-        return fold((first + u64(256) * middle) * _K2 ^ (u64(length) + u64(4) * last) * _K0) * _K2
-    first, last = load_word(text, at), load_word(text, stop - 8)
-    if length <= 16:
-        first += _K2
-        return _pair(_rotate(last, 37) * multiplier + first, (_rotate(first, 25) + last) * multiplier, multiplier)
-    if length > 64:
-        return _over_64_bytes(text, at, length)
-    first *= _K1 if length <= 32 else _K2
-    u, v = _quad(first, load_word(text, at + 8), last * multiplier, load_word(text, stop - 16) * _K2, _K2)
-    hashed = _pair(u, v, multiplier)
-    if length <= 32:
-        return hashed
-    third, fourth = (u + load_word(text, stop - 32)) * multiplier, (hashed + load_word(text, stop - 24)) * multiplier
+def _from_33_to_64_bytes(text: Array, at: int, length: int) -> Any:
+    stop, multiplier, first = at + length, _K2 + u64(2 * length), load_word(text, at) * _K2
+    last, before_last = load_word(text, stop - 8), load_word(text, stop - 16)
+    u, v = _quad(first, load_word(text, at + 8), last * multiplier, before_last * _K2, _K2)
+    third = (u + load_word(text, stop - 32)) * multiplier
+    fourth = (_pair(u, v, multiplier) + load_word(text, stop - 24)) * multiplier
     u, v = _quad(load_word(text, at + 16) * multiplier, load_word(text, at + 24), third, fourth, first)
     return _pair(u, v, multiplier)
+
+
+@helper
+def _under_4_bytes(length: Any, word: Any) -> Any:
+    first, middle = word & _BYTE, word >> u64(8) * (length >> u64(1)) & _BYTE
+    last = word >> u64(8) * (length - u64(1)) & _BYTE
+    return fold((first + u64(256) * middle) * _K2 ^ (length + u64(4) * last) * _K0) * _K2
+
+
+@helper
+def _up_to_32_bytes(length: Any, ends: Array, i: int) -> Any:
+    first, second = u64(ends[_FIRST + i]), u64(ends[_SECOND + i])
+    before_last, last, multiplier = u64(ends[_BEFORE_LAST + i]), u64(ends[_LAST + i]), _K2 + u64(2) * length
+    if length > u64(16):
+        u, v = _quad(first * _K1, second, last * multiplier, before_last * _K2, _K2)
+    elif length >= u64(8):
+        u, v = _rotate(last, 37) * multiplier + first + _K2, (_rotate(first + _K2, 25) + last) * multiplier
+    elif length >= u64(4):
+        u, v = length + u64(8) * (first & _HALF), first >> u64(8) * (length - u64(4)) & _HALF
+    else:
+        return _under_4_bytes(length, first) if length else _K2
+    return _pair(u, v, multiplier)
+
+
+@helper
+def _gather(text: Array, spans: Array, depth: int, near_end: bool, from_start: Array, from_end: Array) -> None:
+    """The word `depth` bytes in from each end of each string. What a short string lacks is never used."""
+    for i in range(len(spans)):
+        start = start_of(spans[i])
+        front, back = start + depth, start + max(length_of(spans[i]) - 8 - depth, 0)
+        from_start[i] = word_at(text, front, 8) if near_end else load_word(text, front)
+        from_end[i] = word_at(text, back, 8) if near_end else load_word(text, back)
+
+
+@kernel
+def _hash_blocks(text: Bytes, spans: Longs, buckets: int, ends: LongsOut, hashed: LongsOut) -> None:
+    modulus = modulus_of(buckets)
+    for first in range(0, len(spans), _BLOCK):
+        block, out = spans[first : first + _BLOCK], hashed[first : first + _BLOCK]
+        shortest, longest, last_start = LONGEST_STRING, 0, 0
+        for i in range(len(block)):
+            shortest, longest = min(shortest, length_of(block[i])), max(longest, length_of(block[i]))
+            last_start = max(last_start, start_of(block[i]))
+        if shortest <= 32:
+            near_end = last_start + 16 > len(text)
+            _gather(text, block, 0, near_end, ends[_FIRST:], ends[_LAST:])
+            if longest > 16:
+                _gather(text, block, 8, near_end, ends[_SECOND:], ends[_BEFORE_LAST:])
+            for i in range(len(block)):
+                out[i] = _up_to_32_bytes(u64(length_of(block[i])), ends, i)
+        for i in range(len(block) if longest > 32 else 0):
+            at, length = start_of(block[i]), length_of(block[i])
+            if length > 32:
+                out[i] = _over_64_bytes(text, at, length) if length > 64 else _from_33_to_64_bytes(text, at, length)
+        for i in range(len(block) if buckets else 0):
+            out[i] = remainder(out[i], modulus)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ops.kernels.arrays import Array
 from ops.kernels.bits import modulus_of, remainder, rotate_left
-from ops.kernels.intrinsics import load_word
+from ops.kernels.intrinsics import load_word, prefetch
 from ops.kernels.jit import Bytes, Longs, LongsOut, helper, kernel
 from ops.kernels.text import length_of, start_of, u64, word_at
 
@@ -69,12 +69,15 @@ def _store(scratch: Array, i: int, state: Any) -> None:
 
 
 @helper
-def _hash_in_step(text: Array, spans: Array, longest: int, initial: Any, scratch: Array) -> None:
+def _hash_in_step(text: Array, spans: Array, longest: int, total: int, initial: Any, scratch: Array) -> None:
     """The hashes are left in the scratch's words. Each string must have eight bytes of text after it."""
     for i in range(_BLOCK):
         _store(scratch, i, initial)
         scratch[_LENGTHS + i] = length_of(spans[i])
     for done in range(0, longest + 1, 8):
+        # The next block's text usually follows this one's, and the processor cannot foresee reads in this order.
+        for line in range(_BLOCK // 8):
+            prefetch(text, start_of(spans[0]) + total + _BLOCK * done + 64 * line)
         for i in range(_BLOCK):
             scratch[_WORDS + i] = load_word(text, start_of(spans[i]) + min(done, length_of(spans[i])))
         for i in range(_BLOCK):
@@ -103,7 +106,7 @@ def _hash_blocks(
             longest, total, end = max(longest, length), total + length, max(end, start_of(block[i]) + length)
         # In step, each string costs as much as the longest.
         if len(block) == _BLOCK and end + 8 <= len(text) and longest <= 32 + 3 * total // _BLOCK:
-            _hash_in_step(text, block, longest, initial, scratch)
+            _hash_in_step(text, block, longest, total, initial, scratch)
         else:
             for i in range(len(block)):
                 scratch[_WORDS + i] = _hash_one(text, block[i], initial)

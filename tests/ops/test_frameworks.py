@@ -1,5 +1,6 @@
 """Answers recorded from Keras, TensorFlow, scikit-learn and Spark, and what the records cannot show."""
 
+import random
 from itertools import pairwise
 
 import numpy as np
@@ -7,7 +8,9 @@ import pytest
 
 import opserve
 from ops.tables.tables import Tables
+from ops.values.dtypes import BOUNDS
 from tests.calls import call, ok, refused, run
+from tests.ops.encoding_models import keras_hash
 from tests.ops.framework_steps import RECORDS, chain_of
 
 # Keras drops these ids silently.
@@ -183,3 +186,26 @@ def test_look_ups_side_by_side_run_as_one_and_answer_as_each_alone(monkeypatch, 
 def test_counts_pass_the_last_whole_float32():
     ids = np.zeros(2**24 + 2, np.int32)
     assert opserve.run("MultiHot", ids=ids, args={"size": 1, "counts": True})["out"].tolist() == [2**24 + 2]
+
+
+@pytest.mark.parametrize("salt", [None, [3, 2**64 - 5]])
+@pytest.mark.parametrize("lengths", [range(8), range(17), range(41), range(33, 140), [*[2] * 99, 300]])
+def test_strings_are_hashed_in_blocks_as_they_are_alone(lengths, salt):
+    chance = random.Random(0)
+    words = ["".join(chance.choices("abcdefgh", k=length)) for length in chance.choices(lengths, k=768)]
+    hashed = opserve.run("Hash", x=words, args={"buckets": 2**63 - 1, "salt": salt})["out"]
+    assert hashed.tolist() == [keras_hash(word, salt) % (2**63 - 1) for word in words]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_integers_of_every_length_are_hashed_as_their_digits(dtype):
+    low, high = BOUNDS[dtype]
+    near = [sign * (10**power + step) for sign in (1, -1) for power in range(20) for step in (-1, 0, 1)]
+    numbers = [number for number in (low, high, *near) if low <= number <= high]
+    hashed = opserve.run("Hash", x=np.array(numbers, dtype), args={"buckets": 2**63 - 1})["out"]
+    assert hashed.tolist() == [keras_hash(number, None) % (2**63 - 1) for number in numbers]
+
+
+def test_keras_flushes_a_double_that_would_round_to_the_smallest_normal_float():
+    args = {"boundaries": [2.0**-126], "like": "keras.Discretization"}
+    assert opserve.run("Bucketize", data=[1.175494315557457e-38, 2.0**-126], args=args)["out"].tolist() == [0, 1]

@@ -12,10 +12,9 @@ from ops.errors import Invalid, listing, quote
 from ops.kernels.arrays import INT32_MAX, Array
 from ops.kernels.bits import as_signed, take_remainders
 from ops.kernels.farmhash import fingerprint_buckets
-from ops.kernels.jit import Bytes, BytesOut, IntsOut, Longs, LongsOut, kernel
+from ops.kernels.jit import Bytes, IntsOut, Longs, kernel
 from ops.kernels.murmur3 import murmur3, murmur3_of_number
 from ops.kernels.siphash import siphash_buckets
-from ops.kernels.text import DECIMAL_BYTES, write_decimal
 from ops.kernels.text_order import compare_pairs
 from ops.values.casting import convert
 from ops.values.columns import Column, unmasked
@@ -23,7 +22,8 @@ from ops.values.dtypes import BOUNDS, NAME_OF, QUERIES
 from ops.values.operands import require_complete
 from ops.values.scalars import read_integer, read_scalar
 from ops.values.spec import Spec
-from ops.values.strings import NO_TEXT, Strings, Tensor, require_addressable
+from ops.values.spelling import spell
+from ops.values.strings import NO_TEXT, Strings, Tensor
 
 SPARK_SEED = 42
 SPARK_INTEGERS = ("int8", "int16", "int32", "int64")
@@ -81,26 +81,12 @@ def differs_from(keys: Tensor, key: Tensor) -> Array:
 
 def keras_buckets(keys: Tensor, buckets: int, salt: tuple[int, int] | None = None) -> Array:
     """Flat. An integer is hashed as its digits, and with 0 buckets a hash keeps all its bits."""
-    strings, hashed = keys if isinstance(keys, Strings) else _as_digits(keys), np.empty(keys.size, np.int64)
+    strings, hashed = keys if isinstance(keys, Strings) else spell(keys), np.empty(keys.size, np.int64)
     if salt:
         siphash_buckets(strings.text, strings.spans.ravel(), salt, buckets, hashed)
     else:
         fingerprint_buckets(strings.text, strings.spans.ravel(), buckets, hashed)
     return hashed
-
-
-def _as_digits(integers: Array) -> Strings:
-    text, spans = np.empty(DECIMAL_BYTES * integers.size, np.uint8), integers.astype(np.int64).ravel()
-    require_addressable(len(text))
-    _write_digits(spans, integers.dtype != np.uint64, text)
-    return Strings(spans, text)
-
-
-@kernel
-def _write_digits(cells: LongsOut, signed: bool, text: BytesOut) -> None:
-    """Replace each integer by the span of its digits."""
-    for i in range(len(cells)):
-        cells[i] = write_decimal(text, DECIMAL_BYTES * (i + 1), cells[i], signed)
 
 
 def as_hashed(x: Tensor) -> tuple[Array, Array, int]:

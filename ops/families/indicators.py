@@ -82,7 +82,9 @@ def _check_weights(ids: Spec, weights: Spec | None, counts: bool, dtype: str) ->
         raise Invalid("Weights are summed, so counts must be true.", "args.counts")
     if dtype not in FLOATS:
         raise Invalid(f"Weights are summed as float32 or float64; got {dtype}.", "args.dtype", code="wrong_dtype")
-    if (weights.kind, len(weights.shape)) != (ids.kind, len(ids.shape)):
+    # A pipeline declares rows as a tensor of shape [null, null].
+    may_be_rows = all(spec.written_shape[1:] == (None,) for spec in (ids, weights))
+    if not may_be_rows and (weights.kind, len(weights.shape)) != (ids.kind, len(ids.shape)):
         wanted, got = show_shape(ids.written_shape), show_shape(weights.written_shape)
         raise Invalid(
             f"weights must have the shape of ids, {wanted}; got {got}.", "inputs.weights", code="shape_mismatch"

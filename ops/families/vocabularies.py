@@ -245,12 +245,13 @@ def _keys_rule(index: Spec, ids: Spec, *, padding: bool, mask: object, default: 
     rule=_keys_rule,
     elementwise=True,
     examples=[
+        Example("0 is unknown", {"index": _FROZEN, "ids": [2, 0]}, {"keys": ["jazz", ""], "found": [True, False]}),
         Example(
             "padding, unknown, a key, and past the end",
             {"index": _FROZEN, "ids": [0, 1, 3, 4]},
             {"keys": ["", "[UNK]", "jazz", "[UNK]"], "found": [False, False, True, False]},
             args={"padding": True, "mask": "", "default": "[UNK]"},
-        )
+        ),
     ],
 )
 def vocabulary_keys(

@@ -209,3 +209,30 @@ def test_integers_of_every_length_are_hashed_as_their_digits(dtype):
 def test_keras_flushes_a_double_that_would_round_to_the_smallest_normal_float():
     args = {"boundaries": [2.0**-126], "like": "keras.Discretization"}
     assert opserve.run("Bucketize", data=[1.175494315557457e-38, 2.0**-126], args=args)["out"].tolist() == [0, 1]
+
+
+def test_records_with_lists_are_crossed_and_weighed(http, session):
+    path, lists = f"/v1/sessions/{session}/pipelines/tags", {"shape": [None, None]}
+    steps = [
+        {
+            "op": "Cross",
+            "inputs": {"x_0": "tags", "x_1": "city"},
+            "args": {"buckets": 1, "like": "tf.ragged.cross_hashed"},
+            "outputs": {"out": "ids"},
+        },
+        {
+            "op": "MultiHot",
+            "inputs": {"ids": "ids", "weights": "scores"},
+            "args": {"size": 2, "counts": True},
+            "outputs": {"out": "sums"},
+        },
+    ]
+    inputs = {
+        "tags": lists | {"dtype": "string"},
+        "scores": lists | {"dtype": "float32"},
+        "city": {"dtype": "string", "shape": [None]},
+    }
+    ok(http.put(path, json={"inputs": inputs, "steps": steps, "outputs": ["sums"]}))
+    both = {"tags": ["a", "b"], "scores": [1, 0.5], "city": "Oslo"}
+    for records, sums in ([both], [1.5, 0]), ([both, {"city": "Rome"}], [1.5, 0, 0, 0]):
+        assert ok(http.post(f"{path}/run", json={"records": records}))["outputs"]["sums"]["data"] == sums

@@ -136,16 +136,16 @@ def _hash_rule(x: Spec, *, like: str, **args: Any) -> tuple[Spec, Spec | None]:
     },
     rule=_hash_rule,
     elementwise=True,
-    # The answers are the frameworks' own.
+    # The answers are the frameworks' own. /v2 describes every output from the first example.
     examples=[
-        Example("as Keras does", {"x": ["", "a", "A"]}, {"out": [1168, 2014, 1739]}, args={"buckets": 2765}),
-        Example("integers with a mask", {"x": [157, 761, 0]}, {"out": [11, 43, 0]}, args={"buckets": 64, "mask": 0}),
         Example(
             "FeatureHasher's columns and signs",
             {"x": ["a", "A"]},
             {"out": [850, 502], "signs": [1.0, 1.0]},
             args={"like": _FEATURE_HASHER, "buckets": 1000, "return_signs": True},
         ),
+        Example("as Keras does", {"x": ["", "a", "A"]}, {"out": [1168, 2014, 1739]}, args={"buckets": 2765}),
+        Example("integers with a mask", {"x": [157, 761, 0]}, {"out": [11, 43, 0]}, args={"buckets": 64, "mask": 0}),
         Example(
             "Spark's int is not its bigint",
             {"x": typed("int32", [0, 1])},

@@ -10,12 +10,11 @@ from ops.declare.operator import op
 from ops.declare.parts import Example, Input, Output, typed
 from ops.errors import Invalid, listing, quote
 from ops.kernels.arrays import INT32_MAX, Array
-from ops.kernels.bits import as_signed, modulus_of, remainder, take_remainders
-from ops.kernels.farmhash import fingerprint
-from ops.kernels.jit import Bytes, BytesOut, IntsOut, Longs, LongsOut, kernel
+from ops.kernels.bits import as_signed, take_remainders
+from ops.kernels.farmhash import fingerprint_buckets
+from ops.kernels.jit import Bytes, IntsOut, Longs, kernel
 from ops.kernels.murmur3 import murmur3, murmur3_of_number
 from ops.kernels.siphash import siphash_buckets
-from ops.kernels.text import DECIMAL_BYTES, write_decimal
 from ops.kernels.text_order import compare_pairs
 from ops.values.casting import convert
 from ops.values.columns import Column, unmasked
@@ -23,7 +22,8 @@ from ops.values.dtypes import BOUNDS, NAME_OF, QUERIES
 from ops.values.operands import require_complete
 from ops.values.scalars import read_integer, read_scalar
 from ops.values.spec import Spec
-from ops.values.strings import NO_TEXT, Strings, Tensor, require_addressable
+from ops.values.spelling import spell
+from ops.values.strings import NO_TEXT, Strings, Tensor
 
 SPARK_SEED = 42
 SPARK_INTEGERS = ("int8", "int16", "int32", "int64")
@@ -81,33 +81,12 @@ def differs_from(keys: Tensor, key: Tensor) -> Array:
 
 def keras_buckets(keys: Tensor, buckets: int, salt: tuple[int, int] | None = None) -> Array:
     """Flat. An integer is hashed as its digits, and with 0 buckets a hash keeps all its bits."""
-    strings, hashed = keys if isinstance(keys, Strings) else _as_digits(keys), np.empty(keys.size, np.int64)
+    strings, hashed = keys if isinstance(keys, Strings) else spell(keys), np.empty(keys.size, np.int64)
     if salt:
         siphash_buckets(strings.text, strings.spans.ravel(), salt, buckets, hashed)
     else:
-        _fingerprint_buckets(strings.text, strings.spans.ravel(), buckets, hashed)
+        fingerprint_buckets(strings.text, strings.spans.ravel(), buckets, hashed)
     return hashed
-
-
-def _as_digits(integers: Array) -> Strings:
-    text, spans = np.empty(DECIMAL_BYTES * integers.size, np.uint8), integers.astype(np.int64).ravel()
-    require_addressable(len(text))
-    _write_digits(spans, integers.dtype != np.uint64, text)
-    return Strings(spans, text)
-
-
-@kernel
-def _write_digits(cells: LongsOut, signed: bool, text: BytesOut) -> None:
-    """Replace each integer by the span of its digits."""
-    for i in range(len(cells)):
-        cells[i] = write_decimal(text, DECIMAL_BYTES * (i + 1), cells[i], signed)
-
-
-@kernel
-def _fingerprint_buckets(text: Bytes, spans: Longs, buckets: int, hashed: LongsOut) -> None:
-    modulus = modulus_of(buckets)
-    for i in range(len(spans)):
-        hashed[i] = remainder(fingerprint(text, spans[i]), modulus)
 
 
 def as_hashed(x: Tensor) -> tuple[Array, Array, int]:
@@ -157,16 +136,16 @@ def _hash_rule(x: Spec, *, like: str, **args: Any) -> tuple[Spec, Spec | None]:
     },
     rule=_hash_rule,
     elementwise=True,
-    # The answers are the frameworks' own.
+    # The answers are the frameworks' own. /v2 describes every output from the first example.
     examples=[
-        Example("as Keras does", {"x": ["", "a", "A"]}, {"out": [1168, 2014, 1739]}, args={"buckets": 2765}),
-        Example("integers with a mask", {"x": [157, 761, 0]}, {"out": [11, 43, 0]}, args={"buckets": 64, "mask": 0}),
         Example(
             "FeatureHasher's columns and signs",
             {"x": ["a", "A"]},
             {"out": [850, 502], "signs": [1.0, 1.0]},
             args={"like": _FEATURE_HASHER, "buckets": 1000, "return_signs": True},
         ),
+        Example("as Keras does", {"x": ["", "a", "A"]}, {"out": [1168, 2014, 1739]}, args={"buckets": 2765}),
+        Example("integers with a mask", {"x": [157, 761, 0]}, {"out": [11, 43, 0]}, args={"buckets": 64, "mask": 0}),
         Example(
             "Spark's int is not its bigint",
             {"x": typed("int32", [0, 1])},

@@ -15,7 +15,7 @@ from app.http.host import Host
 from app.http.openapi import DESCRIPTION, TAGS, complete_document
 from app.http.route import Route
 from app.http.routing import RouteIndex, refuse_unrouted
-from app.routes import blobs, health, inference, operators, pipelines, sessions
+from app.routes import blobs, deployments, health, inference, operators, pipelines, sessions
 from app.serving.service import Service
 from app.settings import KEYS_VARIABLE, Settings, read_settings, split_names
 from ops.declare.registry import Registry
@@ -27,7 +27,11 @@ class Application(FastAPI):
         routes = [
             *operators.routes,
             *operators.routes_for(registry),
-            *(route for module in (sessions, blobs, pipelines, inference, health) for route in module.routes),
+            *(
+                route
+                for module in (sessions, blobs, deployments, pipelines, inference, health)
+                for route in module.routes
+            ),
         ]
         super().__init__(
             title="opserve",

@@ -10,8 +10,9 @@ from typing import Annotated, Any, cast
 
 from fastapi import Body, Header, Path
 
-from app.errors import NotFound
+from app.errors import NotFound, VersionMismatch
 from app.http.bodies import HEADER_LENGTH
+from app.http.conditions import Guarded
 from app.http.exchange import Exchange, Reply
 from app.http.openapi import sample
 from app.http.route import Endpoint, Routes
@@ -52,6 +53,8 @@ from schemas.reading import Unreadable
 
 # A model's inputs and outputs.
 Tensors = tuple[list[TensorMetadata], list[TensorMetadata]]
+# A session key, a name, and a digest unless it is the current deployment.
+_Pipeline = tuple[str, str, str | None]
 
 routes = Routes("Open Inference", writes=(JSON,))
 _UNKNOWN_TYPE = Spec("int64", (None,))
@@ -63,7 +66,9 @@ _LESS = {
 }
 
 ModelName = Annotated[str, Path(examples=["Less"])]
-ModelVersion = Annotated[str, Path(examples=[ONLY_VERSION])]
+ModelVersion = Annotated[
+    str, Path(description="1 is the current one. Any other is a stored pipeline's digest.", examples=[ONLY_VERSION])
+]
 RawBody = Annotated[Any, ShownAs(lambda: InferenceRequest), Body(openapi_examples=sample("compare", _LESS))]
 HeaderLength = Annotated[
     str | None,
@@ -80,11 +85,13 @@ def _operator_models(registry: Registry) -> list[str]:
     return [name for name, operator in registry.items() if _is_model(operator)]
 
 
-def _resolve(exchange: Exchange, model: str) -> Operator | tuple[str, str]:
-    """Give the operator, or the pipeline's session key and name."""
+def _resolve(exchange: Exchange, model: str, version: str) -> Operator | _Pipeline:
     session, dot, pipeline = model.partition(".")
     if dot:
-        return exchange.session_key(check_name(session, "session")), check_name(pipeline, "pipeline")
+        session_key = exchange.session_key(check_name(session, "session"))
+        return session_key, check_name(pipeline, "pipeline"), None if version == ONLY_VERSION else version
+    if version != ONLY_VERSION:
+        raise NotFound(f"An operator has the one version {ONLY_VERSION}; got {quote(version)}.")
     operator = exchange.service.registry.get(model)
     if operator is None:
         raise NotFound(f"Unknown model {quote(model)}; {suggest(model, _operator_models(exchange.service.registry))}")
@@ -94,21 +101,18 @@ def _resolve(exchange: Exchange, model: str) -> Operator | tuple[str, str]:
 
 
 def _model_route(method: str, ending: str, operation: str, **options: Any) -> Callable[[Endpoint], Endpoint]:
-    """Each route is there twice: for the model, and for its one version. `operation` has a gap for that."""
+    """Each route is there twice: for the model, and for one version of it. `operation` has a gap for that."""
 
     def declare(endpoint: Endpoint) -> Endpoint:
-        def at_version(exchange: Exchange, version: str, **arguments: Any) -> Reply | Job[Reply]:
-            if version != ONLY_VERSION:
-                raise NotFound(f"Every model has the one version {ONLY_VERSION}; got {quote(version)}.")
-            return endpoint(exchange, **arguments)
+        def current(exchange: Exchange, **arguments: Any) -> Reply | Job[Reply]:
+            return endpoint(exchange, version=ONLY_VERSION, **arguments)
 
-        plain = inspect.signature(endpoint)
-        version = inspect.Parameter("version", inspect.Parameter.KEYWORD_ONLY, annotation=ModelVersion)
-        cast(Any, at_version).__signature__ = plain.replace(parameters=[*plain.parameters.values(), version])
-        at_version.__doc__ = endpoint.__doc__
-        routes.add(method, "/v2/models/{model}" + ending, operation.format(""), **options)(endpoint)
+        versioned = inspect.signature(endpoint)
+        others = [parameter for parameter in versioned.parameters.values() if parameter.name != "version"]
+        cast(Any, current).__signature__, current.__doc__ = versioned.replace(parameters=others), endpoint.__doc__
+        routes.add(method, "/v2/models/{model}" + ending, operation.format(""), **options)(current)
         routes.add(method, "/v2/models/{model}/versions/{version}" + ending, operation.format("Version"), **options)(
-            at_version
+            endpoint
         )
         return endpoint
 
@@ -135,18 +139,28 @@ def _arguments(operator: Operator, parameters: dict[str, Any]) -> Mapping[str, A
 
 
 @_model_route("POST", "/infer", "infer{}", reads=(), reply=InferenceResponse)
-def run_model(exchange: Caller, model: ModelName, body: RawBody, json_length: HeaderLength = None) -> Job[Reply]:
+def run_model(
+    exchange: Caller,
+    model: ModelName,
+    version: ModelVersion,
+    conditions: Guarded,
+    body: RawBody,
+    json_length: HeaderLength = None,
+) -> Job[Reply]:
     """Run an operator or a stored pipeline.
 
     With the header `Inference-Header-Content-Length`, raw tensors follow the JSON.
+    `If-Match` pins a stored pipeline's version.
     """
-    resolved, runner = _resolve(exchange, model), exchange.service.runner
+    resolved, runner = _resolve(exchange, model, version), exchange.service.runner
     inference = _read(exchange, body, json_length)
     exchange.decoded_at = perf_counter()
     # Raw tensors take the memory that MessagePack's do.
     exchange.codec = MSGPACK if inference.all_binary else JSON
     if isinstance(resolved, Operator):
         exchange.operation = model
+        if conditions:
+            raise VersionMismatch("An operator has no version to match.", code="condition_unsupported")
         args = _arguments(resolved, inference.args)
         for name in inference.outputs:
             resolved.check_output(name, args, "outputs")
@@ -154,13 +168,13 @@ def run_model(exchange: Caller, model: ModelName, body: RawBody, json_length: He
     elif inference.args:
         raise Invalid(f"A pipeline takes no arguments; got {quote(next(iter(inference.args)))}.", "parameters")
     else:
-        call = Call(
-            inference.inputs, {}, resolved[0], outputs=list(inference.outputs) or None, check_outputs=require_tensors
-        )
-        job = runner.run_stored(resolved[1], call, exchange)
+        (session_key, name, digest), guard = resolved, conditions.require if conditions else None
+        outputs = list(inference.outputs) or None
+        call = Call(inference.inputs, {}, session_key, None, outputs, require_tensors, check_version=guard)
+        job = runner.run_stored(name, digest, call, exchange)
     result = yield from job
     exchange.computed_at = perf_counter()
-    pieces, header_length = write_inference(model, inference, result)
+    pieces, header_length = write_inference(model, version, inference, result)
     if header_length is None:
         return Reply(200, pieces, JSON.media_types[0])
     return Reply(200, pieces, b"application/octet-stream", [(HEADER_LENGTH, b"%d" % header_length)])
@@ -182,8 +196,8 @@ def _operator_signature(exchange: Exchange, operator: Operator) -> Tensors:
     return at_any_size(settled.specs, settled.specs.values()), at_any_size(operator.outputs, outputs)
 
 
-def _pipeline_signature(exchange: Exchange, session_key: str, name: str) -> Tensors:
-    plan = exchange.service.runner.plans.stored(session_key, name).plan
+def _pipeline_signature(exchange: Exchange, session_key: str, name: str, digest: str | None) -> Tensors:
+    plan = exchange.service.runner.plans.stored(session_key, name, digest).plan
     try:
         known = exchange.service.store.run(
             session_key, Access(touch=keys_read(plan.blobs.values())), partial(known_types, plan)
@@ -195,8 +209,8 @@ def _pipeline_signature(exchange: Exchange, session_key: str, name: str) -> Tens
     return inputs, [_describe(output, known.get(output)) for output in plan.outputs]
 
 
-def _signature(exchange: Exchange, model: str) -> Job[Tensors]:
-    resolved = _resolve(exchange, model)
+def _signature(exchange: Exchange, model: str, version: str) -> Job[Tensors]:
+    resolved = _resolve(exchange, model, version)
     if isinstance(resolved, Operator):
         return _operator_signature(exchange, resolved)
     yield Lane.READ
@@ -210,14 +224,14 @@ def _describe(name: str, known: object) -> TensorMetadata:
 
 
 @_model_route("GET", "", "getModel{}", reply=ModelMetadata)
-def metadata(exchange: Caller, model: ModelName) -> Job[Reply]:
+def metadata(exchange: Caller, model: ModelName, version: ModelVersion) -> Job[Reply]:
     """Describe a model's inputs and outputs.
 
     An operator shows one of the many types that it takes. Where a pipeline declares no type, INT64 stands in.
     """
-    inputs, outputs = yield from _signature(exchange, model)
+    inputs, outputs = yield from _signature(exchange, model, version)
     return exchange.reply(
-        ModelMetadata(name=model, versions=[ONLY_VERSION], platform="opserve", inputs=inputs, outputs=outputs)
+        ModelMetadata(name=model, versions=[version], platform="opserve", inputs=inputs, outputs=outputs)
     )
 
 
@@ -227,16 +241,16 @@ def _as_config(tensor: TensorMetadata) -> TensorConfig:
 
 
 @_model_route("GET", "/config", "getModel{}Config", reply=ModelConfig)
-def config(exchange: Caller, model: ModelName) -> Job[Reply]:
+def config(exchange: Caller, model: ModelName, version: ModelVersion) -> Job[Reply]:
     """Describe a model in the form of Triton's model configuration."""
-    inputs, outputs = (list(map(_as_config, side)) for side in (yield from _signature(exchange, model)))
+    inputs, outputs = (list(map(_as_config, side)) for side in (yield from _signature(exchange, model, version)))
     return exchange.reply(ModelConfig(name=model, platform="opserve", max_batch_size=0, input=inputs, output=outputs))
 
 
 @_model_route("GET", "/ready", "getModel{}Ready", reply=ModelReady)
-def ready(exchange: Caller, model: ModelName) -> Job[Reply]:
+def ready(exchange: Caller, model: ModelName, version: ModelVersion) -> Job[Reply]:
     """Say that a model is there."""
-    yield from _signature(exchange, model)
+    yield from _signature(exchange, model, version)
     return exchange.reply(ModelReady(name=model, ready=True))
 
 

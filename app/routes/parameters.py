@@ -20,5 +20,6 @@ def _named_like_a_session(what: str, example: str) -> tuple[AfterValidator, With
 SessionName = Annotated[str, Path(description=_SESSION), *_named_like_a_session("session", "demo")]
 SessionQuery = Annotated[str | None, Query(description=_SESSION), *_named_like_a_session("session", "demo")]
 PipelineName = Annotated[str, Path(), *_named_like_a_session("pipeline", "newest")]
+DigestQuery = Annotated[str | None, Query(description="One of the last ten deployments, in place of the current one.")]
 PageSize = Annotated[int, Query(ge=1, le=LARGEST_PAGE)]
 Cursor = Annotated[str, Query(description="The `next` of the page before.")]

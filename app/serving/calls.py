@@ -60,7 +60,7 @@ class Call(Struct, frozen=True):
 
 
 class _Replaced(Exception):
-    """The stored pipeline is no longer the one that the call was prepared for."""
+    """The deployment that the call was prepared for is no longer under its key."""
 
 
 def describe_blob(name: str, head: Head) -> dict[str, Any]:
@@ -133,15 +133,16 @@ class Runner:
         field = next((reference.field for reference in references.values()), "save")
         return self._transact(plan, call, client, require_session_key(call.session_key, field), None)
 
-    def run_stored(self, name: str, call: Call, client: Client) -> Job[dict[str, Any]]:
+    def run_stored(self, name: str, digest: str | None, call: Call, client: Client) -> Job[dict[str, Any]]:
+        """With no digest, the current deployment."""
         session_key = require_session_key(call.session_key, "pipeline")
-        stored = self.plans.last_seen(session_key, name)
+        stored = self.plans.last_seen(session_key, name, digest)
         while True:
             if stored is None:
                 yield Lane.READ
-                stored = self.plans.stored(session_key, name)
+                stored = self.plans.stored(session_key, name, digest)
             try:
-                return (yield from self._transact(_selected(stored.plan, call), call, client, session_key, stored))
+                reply = yield from self._transact(_selected(stored.plan, call), call, client, session_key, stored)
             except _Replaced:
                 stored = None
             except (Forbidden, Damaged, Invalid) as refusal:
@@ -149,16 +150,20 @@ class Runner:
                     raise
                 # These come before the pipeline's version has been seen, and may not hold for the present one.
                 yield Lane.READ
-                remembered, stored = stored, self.plans.stored(session_key, name)
+                remembered, stored = stored, self.plans.stored(session_key, name, digest)
                 if stored.version == remembered.version:
                     raise
+            else:
+                reply["pipeline"] = stored.described
+                return reply
 
     def _transact(
         self, plan: Plan, call: Call, client: Client, session_key: str, stored: StoredPlan | None
     ) -> Job[dict[str, Any]]:
         def apply(view: View) -> _Answer:
             if stored:
-                if view.head(stored.key).version != stored.version:
+                head = view.find(stored.key)
+                if head is None or head.version != stored.version:
                     raise _Replaced
                 if call.check_version:
                     call.check_version(stored.version)

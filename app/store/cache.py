@@ -3,8 +3,8 @@
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,13 +18,18 @@ from ops.values.strings import Strings
 
 # An entry's own objects, so that a million empty blobs count for something.
 _ENTRY_BYTES = 2048
-# How many times its stored bytes a plan takes as Python objects, about.
-_DERIVED_GROWTH = 32
+# Stands for a pipeline's stored bytes, of which a run needs only what is derived.
+_NOT_HELD = np.empty(0, np.uint8)
 # Kept views hold no value that the cache does not, but each name in one takes a few hundred bytes.
 _MOST_KEPT_NAMES = 16_384
 
 # A session key, and the keys that are read in it.
 ViewKey = tuple[str, tuple[str, ...]]
+
+
+class Derived(Protocol):
+    @property
+    def memory_bytes(self) -> int: ...
 
 
 class Entry:
@@ -37,8 +42,9 @@ class Entry:
         self.version: str | None = None
         self.number = -1
         self.bytes = 0
-        # What a user of the value has worked out from it, such as a pipeline's plan.
-        self.derived: Any = None
+        # What has been worked out from the records, such as a pipeline's plan and tables.
+        self.derived: Derived | None = None
+        self.deriving = threading.Lock()
 
     def hold(self, value: Blob, head: Head) -> None:
         self.value, self.version, self.number = value, head.version, head.last
@@ -57,7 +63,7 @@ class Entry:
             and records.replay(backend, self.session_key, head, table, number + 1, version)
         ):
             del table
-            table = records.load(backend, self.session_key, head)
+            table = _NOT_HELD if head.deployment else records.load(backend, self.session_key, head)
         self.hold(table, head)
 
 
@@ -123,13 +129,22 @@ class Cache:
             self._entries.setdefault(head.id, entry)
         self.weigh(entry)
 
+    def derive(self, session_key: str, head: Head, work_out: Callable[[], Derived]) -> Derived:
+        """Keep something worked out from records that never change. One caller does the work, and the others wait."""
+        entry = self.entry(session_key, head.id)
+        with entry.deriving:
+            if entry.derived is None:
+                entry.derived = work_out()
+                self.weigh(entry)
+            return entry.derived
+
     def weigh(self, entry: Entry) -> None:
         """Count an entry's new size, and drop the least recently used to fit. Their users keep them alive."""
-        size = memory_bytes(entry.value)
-        if entry.derived is not None:
-            size += entry.value.nbytes * _DERIVED_GROWTH
+        value = entry.value
+        size = memory_bytes(_NOT_HELD if value is None else value)
         with self._lock:
             if self._entries.get(entry.id) is entry:
+                size += entry.derived.memory_bytes if entry.derived else 0
                 self.bytes += size - entry.bytes
                 entry.bytes = size
                 self._entries.move_to_end(entry.id)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from app.store import layout, records, sessions
+from app.store import layout, sessions
 from app.store.backends.backend import prefix_range, scan_all
 from app.store.layout import DIRECTORY, GENERATION, HEARTBEAT, QUEUE, SESSION, Garbage
 from app.store.store import Store
@@ -78,9 +78,7 @@ class Housekeeper:
             head = transaction.heads.get(key)
             if head and head.needs_compaction and head.last > head.first:
                 # From the store's own records, so that no reader or writer waits for it.
-                with transaction.reading_records(key):
-                    value = records.load(self._backend, session_key, head)
-                transaction.compact(key, head, value)
+                transaction.compact(key, head, transaction.load(key))
                 transaction.commit()
 
         self._store.run(session_key, Access(touch=[key], writes=True, renews=False), rewrite)

@@ -3,6 +3,8 @@
 A session is one namespace, named by its session key: "tenant/session". A head, under a blob's name, points to the
 blob's records: a snapshot, then one record for each change since. Records live under the blob's id, so a rename
 moves no data. The session's generation is a random token that is replaced whenever any of its heads is.
+
+A pipeline is stored as a tensor of bytes: a bundle, or its document in MessagePack.
 """
 
 import secrets
@@ -23,7 +25,7 @@ Stored = TypeVar("Stored")
 # The namespace that lists every session key.
 DIRECTORY = ""
 SESSION, GENERATION, QUEUE, HEARTBEAT, USAGE = "session", "generation", "queue", "heartbeat", "usage"
-BLOBS, PIPELINES, DATA, GARBAGE = "b/", "p/", "d/", "g/"
+BLOBS, PIPELINES, EARLIER, DATA, GARBAGE = "b/", "p/", "e/", "d/", "g/"
 EVERY_KEY = ("", "~")
 
 # Use is noted only after the first share of the TTL. The rest of the second gives a new request time to note its own.
@@ -71,7 +73,14 @@ class Format1Session(Session, frozen=True, array_like=False):
         return Session(*msgspec.structs.astuple(self))
 
 
-class Head(msgspec.Struct, frozen=True):
+class Deployment(msgspec.Struct, frozen=True):
+    digest: str
+    # When it last became the current one.
+    time: float | None
+    is_bundle: bool
+
+
+class Head(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str
     version: str
     # The numbers of the snapshot and of the newest record.
@@ -86,6 +95,8 @@ class Head(msgspec.Struct, frozen=True):
     content_bytes: int
     # What the records weigh, on the same scale as content_bytes.
     logged_bytes: int
+    # Of a pipeline, unless it was stored before there were deployments.
+    deployment: Deployment | None = None
 
     @property
     def spec(self) -> Spec:

@@ -83,9 +83,8 @@ def _read_heads(backend: Backend, session_key: str, keys: Iterator[str]) -> Iter
 
 
 def head_keys(backend: Backend, session_key: str) -> list[str]:
-    return [
-        key for kind in (layout.BLOBS, layout.PIPELINES) for key in scan_all(backend, session_key, *prefix_range(kind))
-    ]
+    kinds = (layout.BLOBS, layout.PIPELINES, layout.EARLIER)
+    return [key for kind in kinds for key in scan_all(backend, session_key, *prefix_range(kind))]
 
 
 def all_heads(backend: Backend, session_key: str) -> dict[str, Head]:

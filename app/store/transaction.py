@@ -94,14 +94,21 @@ class Transaction(View):
         else:
             # A view would also keep all of a request's body alive, beyond the cache's count.
             value = own_copy(value)
+        self.point(key, self.stage(value))
+        self._new_values[key] = value
+
+    def stage(self, value: Blob) -> Head:
+        """Write a value's records, and keep nothing of it in the cache. The caller points a key to the head."""
         self._require_fit(value)
         head = self._head_of(value, layout.new_id(), 0)
         self._stage_record(head, None, records.snapshot_of(value))
-        self._new_values[key] = value
+        return head
+
+    def point(self, key: str, head: Head | None) -> None:
         self._edits[key] = lambda _: head
 
     def delete(self, key: str) -> None:
-        self._edits[key] = lambda _: None
+        self.point(key, None)
 
     def move(self, targets: Mapping[str, str]) -> None:
         """Rename all at once. The caller has looked at every source."""

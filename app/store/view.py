@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar, cast
 
 from app.errors import Damaged, NotFound
-from app.store import layout, sessions
+from app.store import layout, records, sessions
 from app.store.backends.backend import Backend, best_effort
 from app.store.cache import Cache, Entry, KeptView
 from app.store.layout import GENERATION, QUEUE, SESSION, Head, Session
@@ -161,8 +161,8 @@ class View:
         try:
             yield head
         except Damaged:
-            self._read_heads()
-            now = self.heads.get(key)
+            session, stored = self.backend.get(self.session_key, [SESSION, key])
+            now = layout.decode(stored, Head) if stored and sessions.live_session(session) else None
             if now is None or (now.id, now.first) != (head.id, head.first):
                 raise Conflict from None
             raise
@@ -198,13 +198,10 @@ class View:
     def value(self, key: str) -> Any:
         return self._entries[key].value
 
-    def derive(self, key: str, work_out: Callable[[Any], Any]) -> Any:
-        """Keep something worked out from a value that never changes in place."""
-        entry = self._entries[key]
-        if entry.derived is None:
-            entry.derived = work_out(entry.value)
-            self.cache.weigh(entry)
-        return entry.derived
+    def load(self, key: str) -> Any:
+        """From the store's own records, without the cache."""
+        with self.reading_records(key) as head:
+            return records.load(self.backend, self.session_key, head)
 
     def remembered(self, owner: object, work_out: Callable[[], Result]) -> Result:
         """Something worked out from all the heads and values. A kept view holds it for the last owner that asked."""

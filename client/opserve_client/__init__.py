@@ -14,7 +14,7 @@ from opserve_client._errors import (
     Unavailable,
     VersionMismatch,
 )
-from opserve_client._replies import BlobInfo, Outputs, PipelineInfo, SessionInfo, Versioned
+from opserve_client._replies import BlobInfo, Deployment, Outputs, PipelineInfo, SessionInfo, Transformed, Versioned
 from opserve_client._values import Blob, FlatRows, Index, Map, Rows, Spec
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "BlobInfo",
     "Client",
     "ConnectionFailed",
+    "Deployment",
     "FlatRows",
     "Forbidden",
     "Index",
@@ -40,6 +41,7 @@ __all__ = [
     "StoreFull",
     "TimedOut",
     "TooLarge",
+    "Transformed",
     "Unauthorized",
     "Unavailable",
     "VersionMismatch",

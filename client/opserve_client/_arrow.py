@@ -34,7 +34,7 @@ class Frame(NamedTuple):
         sink = _Sink()
         with pa.ipc.new_stream(sink, table.schema) as stream:
             stream.write_table(table)
-        return Encoded(_MEDIA_TYPE, sink.pieces())
+        return Encoded(_MEDIA_TYPE, sink.pieces(), accept=_MEDIA_TYPE)
 
     def read(self, body: memoryview) -> Any:
         try:

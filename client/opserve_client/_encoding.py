@@ -28,10 +28,12 @@ _BIN32 = b"\xc6"
 
 
 class Encoded(NamedTuple):
-    """A body in another format, which the reply is to have too."""
+    """A body in another format."""
 
     media_type: str
     pieces: list[Piece]
+    # What the reply is to have.
+    accept: str = "application/msgpack"
 
 
 class _Elements:

@@ -45,7 +45,7 @@ class Forbidden(OpserveError):
 
 
 class NotFound(OpserveError):
-    """404: no such operator, session, blob or pipeline."""
+    """404: no such operator, session, blob, pipeline or digest."""
 
 
 class VersionMismatch(OpserveError):

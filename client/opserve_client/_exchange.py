@@ -41,6 +41,11 @@ class Reply(NamedTuple):
     def read_as(self, kind: type[Result]) -> Result:
         return self.read(lambda body: msgspec.msgpack.decode(body, type=kind))
 
+    def read_bundle(self) -> bytes:
+        if self.body[:2] != b"PK":
+            raise self._unexpected("it is not a zip file")
+        return bytes(self.body)
+
     def confirm_deletion(self) -> None:
         if self.response.status_code != 204:
             raise self._unexpected(f"a deletion gives 204; got {self.response.status_code}")
@@ -125,7 +130,7 @@ class Endpoint:
         )
         request.headers["content-length"] = str(sum(map(len, pieces)))
         if isinstance(document, Encoded):
-            request.headers.update({"content-type": document.media_type, "accept": document.media_type})
+            request.headers.update({"content-type": document.media_type, "accept": document.accept})
         if headers:
             request.headers.update(_check_headers(headers))
         attempt = 0

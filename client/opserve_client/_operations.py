@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
 from types import EllipsisType
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote
@@ -10,14 +12,16 @@ import httpx
 import msgspec
 
 from opserve_client._drivers import operation
-from opserve_client._encoding import write_inputs, write_pipeline, write_value
+from opserve_client._encoding import Encoded, write_inputs, write_pipeline, write_value
 from opserve_client._errors import Invalid
 from opserve_client._exchange import Endpoint, Reply, Steps
 from opserve_client._replies import (
     BlobInfo,
+    Deployment,
     Outputs,
     PipelineInfo,
     SessionInfo,
+    Transformed,
     Versioned,
     read_outputs,
     read_specs,
@@ -32,19 +36,23 @@ Names: TypeAlias = Mapping[str, str]
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _PATH_SAFE_NAME = re.compile(r"\w[\w-]*([./][\w-]+)*", re.ASCII)
 _PAGE_SIZE = 1000
+_BUNDLE = "application/zip"
 
 
 class _Renamed(msgspec.Struct):
     blobs: list[BlobInfo]
 
 
+class _History(msgspec.Struct):
+    history: list[Deployment]
+
+
 class _Signature(msgspec.Struct):
-    inputs: list[str] | dict[str, dict[str, Any]] = []
+    digest: str
+    inputs: dict[str, dict[str, Any] | None]
 
     def dtypes(self) -> dict[str, object]:
-        if isinstance(self.inputs, list):
-            return dict.fromkeys(self.inputs)
-        return {name: spec.get("dtype") for name, spec in self.inputs.items()}
+        return {name: spec and spec.get("dtype") for name, spec in self.inputs.items()}
 
 
 class _Calls:
@@ -92,6 +100,7 @@ class _Calls:
         *,
         records: Sequence[Named] | Any = None,
         outputs: Sequence[str] | Any = None,
+        digest: str | Any = None,
         save: Names | None = None,
         idempotent: bool = False,
         **named: Any,
@@ -99,7 +108,8 @@ class _Calls:
         """Run a definition, or the session's stored pipeline of that name, as one transaction.
 
         `records` is a list of mappings, one for each row. `outputs` is a list of the values to give, of any steps.
-        Anything else under either keyword is an input of that name.
+        `digest` is a string that picks one of a stored pipeline's last ten deployments. Anything else under one of
+        these keywords is an input of that name.
 
         The client cannot see a stored pipeline's steps. `idempotent=True` lets it send the call again
         after a lost connection.
@@ -108,10 +118,12 @@ class _Calls:
         for keyword, given, kind in (("records", records, Mapping), ("outputs", outputs, str)):
             if given is not None:
                 (options if _is_list_of(kind, given) else named)[keyword] = given
+        if digest is not None and not (isinstance(pipeline, str) and isinstance(digest, str)):
+            named["digest"], digest = digest, None
         document = _call(inputs, named, None, save) | options
         operators: list[str] = []
         if isinstance(pipeline, str):
-            target, repeatable = f"{self._pipeline_path(pipeline)}/run", idempotent
+            target, repeatable = f"{self._pipeline_path(pipeline)}/run{_query(digest=digest)}", idempotent
         else:
             target, document["pipeline"] = f"/v1/pipelines/run{self._query}", write_pipeline(pipeline)
             repeatable = idempotent or not save
@@ -241,32 +253,104 @@ class SessionOperations(_Calls):
         return reply.read_as(PipelineInfo)
 
     @operation
-    def get_pipeline(self, name: str) -> Steps[dict[str, Any]]:
-        """Read a pipeline's definition."""
-        return (yield from self._get(self._pipeline_path(name))).read_as(dict[str, Any])
+    def deploy(
+        self,
+        name: str,
+        bundle: str | PathLike[str] | bytes | bytearray | memoryview,
+        *,
+        if_version: str | None = None,
+        if_absent: bool = False,
+    ) -> Steps[PipelineInfo]:
+        """Make a bundle, given as a path or as bytes, the current pipeline of that name, all at once."""
+        if not isinstance(bundle, str | PathLike | bytes | bytearray | memoryview):
+            raise TypeError(
+                f"A bundle is a path or bytes, and put_pipeline takes a definition; got {type(bundle).__name__}."
+            )
+        path = self._pipeline_path(name)
+        data = Path(bundle).read_bytes() if isinstance(bundle, str | PathLike) else bundle
+        reply = yield from self._write(
+            "PUT", path, Encoded(_BUNDLE, [memoryview(data).cast("B")]), if_version, if_absent
+        )
+        return reply.read_as(PipelineInfo)
+
+    @operation
+    def get_pipeline(self, name: str, *, digest: str | None = None) -> Steps[dict[str, Any]]:
+        """Read a pipeline's definition: the current one, or the kept one with that digest."""
+        return (yield from self._get(self._pipeline_path(name) + _query(digest=digest))).read_as(dict[str, Any])
+
+    @operation
+    def get_bundle(self, name: str, *, digest: str | None = None) -> Steps[bytes]:
+        """Read a pipeline as a bundle: the current one, or the kept one with that digest."""
+        target = self._pipeline_path(name) + _query(digest=digest)
+        return (yield from self._get(target, httpx.Headers({"accept": _BUNDLE}))).read_bundle()
+
+    @operation
+    def history(self, name: str) -> Steps[list[Deployment]]:
+        """List a pipeline's last ten deployments, newest first. The first is the current one."""
+        return (yield from self._get(f"{self._pipeline_path(name)}/history")).read_as(_History).history
+
+    @operation
+    def rollback(self, name: str, digest: str, *, if_version: str | None = None) -> Steps[PipelineInfo]:
+        """Make a kept deployment the current one again. `if_version` is that of the one that it replaces."""
+        reply = yield from self._write("POST", f"{self._pipeline_path(name)}/rollback", {"digest": digest}, if_version)
+        return reply.read_as(PipelineInfo)
+
+    @operation
+    def delete_history(self, name: str, *, digest: str | None = None) -> Steps[None]:
+        """Free a pipeline's earlier deployments, or only the one with that digest. The current one stays."""
+        target = f"{self._pipeline_path(name)}/history{_query(digest=digest)}"
+        (yield from self._write("DELETE", target)).confirm_deletion()
 
     @operation
     def delete_pipeline(self, name: str, *, if_version: str | None = None) -> Steps[None]:
-        """Delete a pipeline."""
+        """Delete a pipeline, with its history."""
         (yield from self._write("DELETE", self._pipeline_path(name), None, if_version)).confirm_deletion()
 
     @operation
     def transform(
-        self, pipeline: str, frame: Any, /, *, outputs: Sequence[str] | None = None, idempotent: bool = False
+        self,
+        pipeline: str,
+        frame: Any,
+        /,
+        *,
+        outputs: Sequence[str] | None = None,
+        digest: str | None = None,
+        idempotent: bool = False,
     ) -> Steps[Any]:
         """Run a stored pipeline on the columns of a pandas, polars or Arrow frame. Gives a frame of the same kind.
 
-        It needs pyarrow. `outputs` and `idempotent` are as in `run_pipeline`.
+        It needs pyarrow. `outputs`, `digest` and `idempotent` are as in `run_pipeline`.
         """
+        return (yield from self._transform(pipeline, frame, outputs, digest, idempotent)).frame
+
+    @operation
+    def transform_versioned(
+        self,
+        pipeline: str,
+        frame: Any,
+        /,
+        *,
+        outputs: Sequence[str] | None = None,
+        digest: str | None = None,
+        idempotent: bool = False,
+    ) -> Steps[Transformed]:
+        """As `transform`, with the digest of the deployment that answered."""
+        return self._transform(pipeline, frame, outputs, digest, idempotent)
+
+    def _transform(
+        self, pipeline: str, frame: Any, outputs: Sequence[str] | None, digest: str | None, idempotent: bool
+    ) -> Steps[Transformed]:
         from opserve_client._arrow import adapt
 
         if isinstance(outputs, str):
             raise TypeError(f"outputs is a list of names; got the string {outputs!r}.")
         path, columns = self._pipeline_path(pipeline), adapt(frame)
-        body = columns.write((yield from self._get(path)).read_as(_Signature).dtypes())
-        query = "" if outputs is None else f"?outputs={','.join(quote(name, safe='') for name in outputs)}"
+        signature = (yield from self._get(f"{path}/signature{_query(digest=digest)}")).read_as(_Signature)
+        # The columns suit that deployment, so it must answer even if another has been deployed since.
+        query = _query(digest=signature.digest, outputs=None if outputs is None else ",".join(outputs))
+        body = columns.write(signature.dtypes())
         reply = yield from self._endpoint.exchange("POST", f"{path}/run{query}", body, repeatable=idempotent)
-        return reply.read(columns.read)
+        return Transformed(reply.read(columns.read), signature.digest)
 
     def _write(
         self, method: str, target: str, document: object = None, if_version: str | None = None, if_absent: bool = False
@@ -292,6 +376,11 @@ def check_name(name: str, what: str) -> str:
     if not _NAME.fullmatch(name):
         raise Invalid(f"{what} name has 1 to 64 letters, digits, - or _; got {name[:80]!r}.", "invalid_name")
     return name
+
+
+def _query(**parameters: str | None) -> str:
+    given = [f"{name}={quote(value, safe=',')}" for name, value in parameters.items() if value is not None]
+    return f"?{'&'.join(given)}" if given else ""
 
 
 def _call(inputs: Named | None, named: Named, args: Named | None, save: Names | None) -> dict[str, object]:

@@ -14,9 +14,17 @@ class Outputs(dict[str, Any]):
     """A call's outputs by name: arrays, FlatRows, a Map or Index, or a BlobInfo for one that was saved.
 
     `versions` gives the version of each stored blob that the call used, as of its end.
+    `digest` and `pipeline_version` are those of the stored pipeline that answered, or else None.
     """
 
     versions: dict[str, str]
+    digest: str | None = None
+    pipeline_version: str | None = None
+
+
+class Transformed(NamedTuple):
+    frame: Any
+    digest: str
 
 
 class Versioned(NamedTuple):
@@ -50,6 +58,22 @@ class PipelineInfo(msgspec.Struct, frozen=True):
     name: str = msgspec.field(name="pipeline")
     version: str
     bytes: int
+    # Empty from a server of version 0.1.0.
+    digest: str = ""
+
+
+class Deployment(msgspec.Struct, frozen=True):
+    """`time` is when it last became the current one; None if it was stored before times were kept."""
+
+    digest: str
+    time: str | None
+    version: str
+    bytes: int
+
+
+class _PipelineUsed(msgspec.Struct, gc=False):
+    version: str
+    digest: str
 
 
 class _Value(msgspec.Struct, gc=False):
@@ -70,6 +94,7 @@ class _Value(msgspec.Struct, gc=False):
 class _Call(msgspec.Struct, gc=False):
     outputs: dict[str, msgspec.Raw]
     versions: dict[str, str] = {}
+    pipeline: _PipelineUsed | None = None
 
 
 class _Shapes(msgspec.Struct):
@@ -83,6 +108,8 @@ _decode_call = msgspec.msgpack.Decoder(_Call).decode
 def read_outputs(body: memoryview) -> Outputs:
     call, outputs = _decode_call(body), Outputs()
     outputs.versions = call.versions
+    if call.pipeline:
+        outputs.digest, outputs.pipeline_version = call.pipeline.digest, call.pipeline.version
     for name, written in call.outputs.items():
         outputs[name] = read_value(body, written)
     return outputs

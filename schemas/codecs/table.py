@@ -16,7 +16,7 @@ from schemas.codecs.arrow.writing import write_blob, write_run
 from schemas.codecs.json.reading import read_json, read_json_run
 from schemas.codecs.json.writing import text_bytes, write_json
 from schemas.codecs.msgpack.codec import read_msgpack, write_msgpack
-from schemas.reading import Body, Limits, Reserve
+from schemas.reading import Body, Limits, Reserve, Unreadable
 
 
 class Writing(NamedTuple):
@@ -24,6 +24,12 @@ class Writing(NamedTuple):
 
     int64_as_string: bool = False
     blob_name: str = ""
+
+
+class ZipBody(NamedTuple):
+    """A bundle that is not yet read."""
+
+    data: Body
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +74,18 @@ ARROW_RUN = Codec(
     lambda document, _: write_run(document),
     check=require_table,
 )
+BUNDLE = Codec((b"application/zip",), lambda body, *_: ZipBody(body), lambda bundle, _: [bundle])
+
+
+def _read_json_pipeline(body: Body, limits: Limits, reserve: Reserve) -> Any:
+    if body[:2] == b"PK":
+        raise Unreadable("The body is a zip file; send a bundle with Content-Type: application/zip.")
+    return read_json(body, limits, reserve)
+
 
 DOCUMENTS = (JSON, MSGPACK)
+PIPELINE_FORMATS = (replace(JSON, read=_read_json_pipeline), MSGPACK, BUNDLE)
+PIPELINE_REPLY_FORMATS = (*DOCUMENTS, BUNDLE)
 RUN_FORMATS = (replace(JSON, read=read_json_run), MSGPACK, ARROW_RUN)
 RUN_REPLY_FORMATS = (*DOCUMENTS, ARROW_RUN)
 BLOB_FORMATS = (*DOCUMENTS, BLOB_PROTO, ARROW_BLOB)

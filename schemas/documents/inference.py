@@ -15,6 +15,7 @@ DATATYPES = {
     **{name: name.upper() for name in (*INTEGERS, "bool")},
     "string": "BYTES",
 }
+# An operator has no other. A stored pipeline's others are the digests of its kept deployments.
 ONLY_VERSION = "1"
 DTYPE_OF_DATATYPE = {datatype: dtype for dtype, datatype in DATATYPES.items()}
 
@@ -60,7 +61,10 @@ class InferenceResult(TypedDict):
 
 
 class InferenceResponse(TypedDict):
-    """`parameters` has `versions.NAME` for each stored blob that was used."""
+    """`parameters` has `versions.NAME` for each stored blob that was used.
+
+    For a stored pipeline, it has `pipeline.version` and `pipeline.digest`.
+    """
 
     model_name: str
     model_version: str

@@ -97,6 +97,20 @@ class CallResult(TypedDict):
     versions: NotRequired[Versions]
 
 
+Digest = Annotated[str, Field(description="The SHA-256 of a pipeline's steps and values.", pattern="^[0-9a-f]{64}$")]
+
+
+class PipelineUsed(TypedDict):
+    """The deployment that answered."""
+
+    version: str
+    digest: Digest
+
+
+class StoredCallResult(CallResult):
+    pipeline: PipelineUsed
+
+
 class ShapeResult(TypedDict):
     outputs: dict[str, ValueSpec]
 
@@ -110,7 +124,28 @@ class SessionInfo(TypedDict):
 class PipelineInfo(TypedDict):
     pipeline: str
     version: str
+    digest: Digest
     bytes: Count
+
+
+class PipelineSignature(PipelineUsed):
+    """What a deployment takes and gives. An input that has no declared type is null."""
+
+    inputs: dict[str, ValueSpec | None]
+    outputs: list[str]
+
+
+class Deployment(PipelineUsed):
+    """`time` is when it last became the current one; null if it was stored before times were kept."""
+
+    time: str | None
+    bytes: Count
+
+
+class PipelineHistory(TypedDict):
+    """Newest first, so the first is the current one."""
+
+    history: list[Deployment]
 
 
 class SessionPage(TypedDict):

@@ -158,6 +158,13 @@ class AdHocPipelineCall(TypedDict):
 
 
 @closed
+class Rollback(TypedDict):
+    """The kept deployment that is to be the current one again."""
+
+    digest: str
+
+
+@closed
 class SessionSettings(TypedDict, total=False):
     """Without `ttl_seconds`, a session lasts until it is deleted."""
 

@@ -26,7 +26,7 @@ def shows(shown, actual):
     return shown in ("...", actual)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/api.md", "docs/deploying.md"])
 def test_commands_give_the_replies_shown(own, tmp_path, page):
     need_program("curl")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
@@ -45,7 +45,7 @@ def test_the_plug_in_is_shown_as_it_is():
     assert (ROOT / "examples/counting.py").read_text() in (ROOT / "docs/library.md").read_text()
 
 
-@pytest.mark.parametrize("page", ["docs/arrow.md", "docs/client.md", "docs/library.md"])
+@pytest.mark.parametrize("page", ["docs/arrow.md", "docs/client.md", "docs/deploying.md", "docs/library.md"])
 def test_a_page_of_python_runs(own, tmp_path, page):
     script = "\n".join(code for language, code in blocks(page, own(Server(tmp_path))) if language == "python")
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=False)

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from ops.errors import Refusal
 from ops.values.frames import Frame, Wanted
 from ops.values.operands import Table
+from ops.values.spec import ShapeLimits
 from schemas.codecs.arrow.survey import Survey, broken, survey
 from schemas.reading import Body, Limits, Reserve
+
+Result = TypeVar("Result")
 
 _LONGEST_REASON = 200
 # A body may be nothing but headers, which are read in Python.
@@ -47,9 +50,13 @@ class ArrowBody(Frame):
     def as_table(self, reserve: Reserve) -> Table:
         from ops.tables.arrow import read_table
 
+        return self.read_whole(read_table, reserve)
+
+    def read_whole(self, read: Callable[[Any, ShapeLimits, Reserve], Result], reserve: Reserve) -> Result:
+        """`read` is given a table whose content is not yet validated."""
         reserve(self._survey.allocates)
         with _refusing_broken_streams():
-            return read_table(self._open([]).read_all(), self._limits, reserve)
+            return read(self._open([]).read_all(), self._limits, reserve)
 
     def _open(self, positions: list[int]) -> Any:
         """With no positions, it reads every column."""

@@ -1,9 +1,10 @@
 """A run's outputs, or a stored table, as a reply in Arrow."""
 
 import io
-import json
 from collections.abc import Mapping
 from typing import Any
+
+import orjson
 
 from ops.errors import Invalid
 from ops.values.columns import Lengths, Rows
@@ -15,9 +16,9 @@ def write_run(document: Mapping[str, Any]) -> list[Body]:
 
     outputs = document["outputs"]
     saved = {name: output for name, output in outputs.items() if "blob" in output}
-    notes = {"versions": document.get("versions"), "saved": saved}
+    notes = {"versions": document.get("versions"), "saved": saved, "pipeline": document.get("pipeline")}
     columns = {name: _value_of(output) for name, output in outputs.items() if name not in saved}
-    return _stream_of(to_table(columns, {name: json.dumps(note) for name, note in notes.items() if note}))
+    return stream_of(to_table(columns, {name: orjson.dumps(note).decode() for name, note in notes.items() if note}))
 
 
 def write_blob(document: Mapping[str, Any]) -> list[Body]:
@@ -26,8 +27,8 @@ def write_blob(document: Mapping[str, Any]) -> list[Body]:
     if "keys" not in document:
         raise Invalid("Only a map or an index comes as Arrow; ask for JSON or MessagePack.", code="not_a_table")
     if "values" in document:
-        return _stream_of(write_map(document["keys"], document["values"]))
-    return _stream_of(write_index(document["keys"], document["max_elements"], frozen=document["frozen"]))
+        return stream_of(write_map(document["keys"], document["values"]))
+    return stream_of(write_index(document["keys"], document["max_elements"], frozen=document["frozen"]))
 
 
 def _value_of(output: Mapping[str, Any]) -> Any:
@@ -49,7 +50,7 @@ class _Pieces(io.RawIOBase):
         return len(piece)
 
 
-def _stream_of(table: Any) -> list[Body]:
+def stream_of(table: Any) -> list[Body]:
     import pyarrow as pa
 
     sink = _Pieces()

@@ -18,7 +18,6 @@ from schemas.codecs.json.writing import write_json
 from schemas.documents.inference import (
     DATATYPES,
     DTYPE_OF_DATATYPE,
-    ONLY_VERSION,
     InferenceInput,
     InferenceOutput,
     InferenceRequest,
@@ -126,7 +125,9 @@ def _read_tensor(
     return column, binary
 
 
-def write_inference(model: str, request: Inference, reply: dict[str, Any]) -> tuple[list[Body], int | None]:
+def write_inference(
+    model: str, version: str, request: Inference, reply: dict[str, Any]
+) -> tuple[list[Body], int | None]:
     """Give the body, and the length of its JSON if binary tensors follow."""
     outputs = []
     binary: list[Body] = []
@@ -140,11 +141,14 @@ def write_inference(model: str, request: Inference, reply: dict[str, Any]) -> tu
         else:
             output["data"] = tensor["data"]
         outputs.append(output)
-    response: InferenceResponse = {"model_name": model, "model_version": ONLY_VERSION, "outputs": outputs}
+    response: InferenceResponse = {"model_name": model, "model_version": version, "outputs": outputs}
     if request.id is not None:
         response["id"] = request.id
+    if used := reply.get("pipeline"):
+        response["parameters"] = {"pipeline.version": used["version"], "pipeline.digest": used["digest"]}
     if "versions" in reply:
-        response["parameters"] = {f"versions.{blob}": version for blob, version in reply["versions"].items()}
+        blobs = {f"versions.{blob}": each for blob, each in reply["versions"].items()}
+        response["parameters"] = response.get("parameters", {}) | blobs
     header = write_json(response)
     return header + binary, sum(map(len, header)) if binary else None
 

@@ -70,7 +70,8 @@ def test_another_tenant_sees_nothing(keyed):
         assert [response.status_code for response in uses_of_the_session(news, 5)] == [404] * 4
         for method, path in session_routes():
             if method != "PUT":
-                body = {"blobs": {"vocab": "stolen"}} if path.endswith("rename") else {}
+                bodies = {"rename": {"blobs": {"vocab": "stolen"}}, "rollback": {"digest": "0" * 64}}
+                body = bodies.get(path.rpartition("/")[2], {})
                 refused(news.request(method, path, json=body), 404)
         refused(news.post("/v1/ops/IsEmpty/shape?session=private", json={"inputs": {"x": {"blob": "vocab"}}}), 404)
         assert news.get("/v2/models/private.grow").status_code == 404

@@ -82,7 +82,7 @@ def test_operation_ids_are_stable():
         listBlobs putBlob getBlob deleteBlob renameBlobs runPipeline putPipeline listPipelines getPipeline
         deletePipeline runStoredPipeline infer getModel getModelConfig getModelReady inferVersion getModelVersion
         getModelVersionConfig getModelVersionReady getServerLive getServerReady getServer listModels
-        getLive getReady getMetrics
+        getLive getReady getMetrics getPipelineSignature getPipelineHistory deletePipelineHistory rollBackPipeline
     """
     assert OPERATIONS.keys() == {*OPERATORS, *others.split()}
     assert len(OPERATIONS) == sum(isinstance(route, APIRoute) for route in APPLICATION.routes)

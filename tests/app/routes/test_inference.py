@@ -258,7 +258,9 @@ def test_stored_pipeline(http, session):
     model, ids = store(http, session, "lookup", LOOKUP), tensor("ids", "INT64", [LARGE_ID, 8])
     response = infer(http, model, ids)
     assert data_of(response) == {"rows": [2, -1], "known": [True, False]}
-    assert response.json()["parameters"] == {"versions.vocab": version}
+    (stored,) = ok(http.get(f"/v1/sessions/{session}/pipelines"))["pipelines"]
+    used = {"pipeline.version": stored["version"], "pipeline.digest": stored["digest"]}
+    assert response.json()["parameters"] == used | {"versions.vocab": version}
     ok(http.put(blob_path(session, "vocab"), json=map_of([8], [3])))
     assert data_of(infer(http, f"{model}/versions/1", ids, outputs=[{"name": "rows"}])) == {"rows": [-1, 3]}
     assert "rows" in error(infer(http, model, ids, outputs=[{"name": "row"}]))

@@ -42,7 +42,7 @@ class Reply(NamedTuple):
         return self.read(lambda body: msgspec.msgpack.decode(body, type=kind))
 
     def read_bundle(self) -> bytes:
-        if self.body[:2] != b"PK":
+        if bytes(self.body[:2]) != b"PK":
             raise self._unexpected("it is not a zip file")
         return bytes(self.body)
 

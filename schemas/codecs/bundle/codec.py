@@ -110,7 +110,9 @@ def _read_manifest(archive: Archive, limits: Limits, reserve: Reserve) -> tuple[
     except Invalid as refusal:
         raise damaged(f"in {_MANIFEST}, {refusal}") from None
     if digest_of_outline(outline) != manifest["digest"]:
-        raise damaged("its steps do not have the digest that it states; to change a pipeline, save it anew")
+        raise damaged(
+            "its definition was edited or its inputs reordered, so they do not have the digest that it states"
+        )
     return manifest, outline
 
 

@@ -10,6 +10,7 @@ from fastapi.testclient import TestClient
 import opserve
 from app.serving import history
 from app.store import layout
+from app.store.copying import copy_sessions
 from tests.app.routes.test_deployments import Deployed
 from tests.app.store.format_1 import OldSqlite
 from tests.app.store.helpers import keys_in, meanwhile
@@ -83,7 +84,15 @@ def start(request):
     return make
 
 
-def test_a_deploy_that_stops_at_any_write_leaves_the_old_one(start, store_url, backend, session, monkeypatch):
+def test_a_history_is_copied_into_each_kind_of_store(start, sqlite, tmp_path, store_url, backend, session):
+    source = Deployed(start(f"sqlite:///{tmp_path}/own.db")[0], session)
+    digests = [source.deploy(value, SIZE)["digest"] for value in range(3)]
+    assert len(list(copy_sessions(sqlite, backend))) == 1
+    copy = Deployed(start(store_url)[0], session)
+    assert (copy.history(), [copy.answer(digest=each) for each in digests]) == (source.history(), [0, 1, 2])
+
+
+def test_a_deploy_that_stops_at_any_write_leaves_the_old_one(start, store_url, session, monkeypatch):
     (http, service), (other, _) = start(store_url), start(store_url)
     writer, reader = Deployed(http, session), Deployed(other, session)
     old, swap, bundle = writer.deploy(1)["digest"], service.store.backend.swap, bundle_of(constant_map(2, SIZE))
@@ -133,7 +142,7 @@ def test_bundles_that_do_not_fit_the_cache_together_take_turns(start, tmp_path, 
     assert service.store.cache.bytes <= 40 * SIZE
 
 
-def test_a_warm_run_reads_the_store_once(start, store_url, session, session_key, monkeypatch):
+def test_a_warm_run_reads_the_store_once(start, store_url, session, monkeypatch):
     http, service = start(store_url, sweep_seconds=3600)
     pipeline = Deployed(http, session)
     queries = [{"digest": pipeline.deploy(value)["digest"]} for value in (1, 2)] + [{}]

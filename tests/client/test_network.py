@@ -286,7 +286,8 @@ def test_a_proxy_s_own_page_is_no_success(connect, own, call):
 
 
 def test_a_page_in_place_of_a_frame_is_no_success(connect, own):
-    server = own(Scripted(reply(200, msgspec.msgpack.encode({"inputs": ["x"]})), reply(200, b"<html>Log in</html>")))
+    signature = msgspec.msgpack.encode({"digest": "0" * 64, "inputs": {"x": None}})
+    server = own(Scripted(reply(200, signature), reply(200, b"<html>Log in</html>")))
     with pytest.raises(OpserveError) as caught:
         connect(server.url).session("s").transform("p", pa.table({"x": [1]}))
     assert (caught.value.code, caught.value.outcome_unknown) == ("unexpected_reply", True)

@@ -1,5 +1,6 @@
 """One step of a compiled plan: size up its operands, make them safe for kernels, and call the operator."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -7,15 +8,16 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from ops.errors import Invalid
 from ops.kernels.segments import check_positions
 from ops.pipeline.account import Account
 from ops.pipeline.binding import Binding
 from ops.pipeline.inference import TypedStep
-from ops.pipeline.lifting import lift, repeated_bytes, repeated_text
+from ops.pipeline.lifting import items_of, lift, repeated_bytes, repeated_text
 from ops.pipeline.ordering import requiring_one_order
 from ops.pipeline.plugins import as_built_in
 from ops.values.casting import convert
-from ops.values.columns import Lengths, Masked, Rows
+from ops.values.columns import Lengths, Masked, Rows, place_of
 from ops.values.dtypes import IDS
 from ops.values.foreign import release
 from ops.values.operands import Table, spec_of
@@ -24,6 +26,7 @@ from ops.values.strings import Strings
 
 _SCRATCH_BYTES = 16
 _REMEMBERED_SHAPES = 16
+_FLAT_POSITION = re.compile(r"inputs\.(\w+)\[(\d+)\]")
 _shape_of = attrgetter("shape")
 
 
@@ -50,7 +53,7 @@ class Call:
         """`sources` has a slot for each of the binding's inputs. `ambiguous` is for ordering untyped digits."""
         step, settled, outputs = typed
         self._binding = binding = step.binding
-        self._args, self._lifted, self._limits = step.args, settled.lifted, limits
+        self._args, self._lifted, self._split, self._limits = step.args, settled.lifted, settled.split, limits
         self._fetch, self._targets = fetcher(sources), targets
         self._target = targets[0] if len(targets) == 1 else None
         self._function = _function_of(typed, ambiguous=ambiguous)
@@ -72,7 +75,7 @@ class Call:
         self._picking = [(position[name], position[each.picks], field) for name, each, field in counting if each.picks]
         self._checks = bool(self._widened or self._cutting or self._picking)
         self._makes_text = any(spec and spec.dtype == "string" for spec in outputs)
-        self._extent = operator.extent
+        self._extent, self._text_extent = operator.extent, operator.text_extent
 
     def run(self, values: list[Any], account: Account) -> bool:
         """False, with nothing done, if it would take more than the account allows for now."""
@@ -83,16 +86,21 @@ class Call:
             work += text_bytes(operands[at])
         if self._lifted and self._texts:
             work += repeated_text(operands)
-        if self._checks or (open_ended and self._extent):
+        if self._checks or self._text_extent or (open_ended and self._extent):
             if account.worked + work > account.quiet and not account.admit(work, made, 0):
                 return False
-            operands = self._made_safe(operands, account)
-            if open_ended and self._extent:
-                more = self._foreseen(open_ended, operands)
-                work, made, claimed = work + more, made + more, claimed + more
+            try:
+                operands = self._made_safe(operands, account)
+                more = self._foreseen(open_ended, operands) if self._text_extent or (open_ended and self._extent) else 0
+            except Invalid as refusal:
+                raise self._placed(refusal, operands) from None
+            work, made, claimed = work + more, made + more, claimed + more
         if account.worked + work > account.quiet and not account.admit(work, made, claimed):
             return False
-        results = self._function(*operands)
+        try:
+            results = self._function(*operands)
+        except Invalid as refusal:
+            raise self._placed(refusal, operands) from None
         account.worked += work
         account.made += made
         if self._target is not None:
@@ -107,6 +115,22 @@ class Call:
             account.add_unforeseen(size - made, claimed - made)
         return True
 
+    def _placed(self, refusal: Invalid, operands: Sequence[Any]) -> Invalid:
+        """Kernels name an element by its flat position, and callers by its place in what they sent."""
+        match = _FLAT_POSITION.fullmatch(refusal.field or "")
+        if not match or match[1] not in self._position:
+            return refusal
+        name, operand = match[1], operands[self._position[match[1]]]
+        shape, lengths = operand.shape, None
+        if type(operand) is Rows:
+            shape, lengths = shape[1:], operand.lengths.counts
+        elif name in self._split:
+            lengths = operands[self._position[self._split[name]]].counts
+        elif self._lifted:
+            shape = ()
+        refusal.field = f"inputs.{name}{place_of(int(match[2]), shape, lengths) if shape else ''}"
+        return refusal
+
     def _measure(self, operands: Sequence[Any], shapes: tuple[Shape, ...]) -> Cost:
         specs = [spec_of(operand) for operand in operands]
         promised = [spec for spec in self._binding.infer(specs, self._args, lifted=self._lifted) if spec]
@@ -117,6 +141,8 @@ class Call:
             if declared.picks:
                 picked = specs[self._position[declared.picks]]
                 reads += (specs[at].size or 0) * picked.with_shape(picked.shape[1:]).weight
+        if rereads := self._binding.operator.rereads:
+            reads += rereads(*self._binding.grouped(specs), **self._args)
         made = sum(self._limits.check(spec, None) for spec in promised if None not in spec.shape)
         open_ended = [spec for spec in promised if None in spec.shape]
         # A result whose size only the kernel can tell is at most about that of the inputs.
@@ -127,14 +153,18 @@ class Call:
         return cost
 
     def _foreseen(self, open_ended: list[Spec], operands: Sequence[Any]) -> int:
-        operator = self._binding.operator
-        assert operator.extent
-        given = operands if operator.built_in else [release(operand) for operand in operands]
-        extent = int(operator.extent(*self._binding.grouped(given), **self._args))
+        binding = self._binding
+        if self._lifted:
+            operands = list(items_of(operands, [bound.field for bound in binding.inputs])[1])
+        given = binding.grouped(operands if binding.operator.built_in else list(map(release, operands)))
+        text = int(self._text_extent(*given, **self._args)) if self._text_extent else 0
+        if not (open_ended and self._extent):
+            return text
+        extent = int(self._extent(*given, **self._args))
         shapes = (
             spec.with_shape(tuple(extent if size is None else size for size in spec.shape)) for spec in open_ended
         )
-        return sum(self._limits.check(spec, None) for spec in shapes)
+        return text + sum(self._limits.check(spec, None) for spec in shapes)
 
     def _made_safe(self, operands: Sequence[Any], account: Account) -> Sequence[Any]:
         """Kernels check no bounds."""

@@ -9,7 +9,7 @@ from .errors import CellError, cast_or_refuse, first_failing, refuse_any
 
 EXACT_BELOW = 2.0**53
 # What R, databases and Python write where a number is missing.
-_NO_NUMBER = ["", "NA", "N/A", "#N/A", "<NA>", "null", "NULL", "None", "\\N"]
+_NO_NUMBER = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"]
 _NAN = ["nan", "NaN"]
 # 12.000 may be twelve thousand. R writes an exponent only for a round number, and numpy and Java write every digit.
 _WHOLE_FLOAT = r"^[-+]?(\d+\.(00?|0{4,})|\d(\.\d{1,4}|\.\d{15,})?e\+?\d+|\d\.\d+E\d+)$"

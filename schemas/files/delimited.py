@@ -39,16 +39,21 @@ class DelimitedPart(TextPart):
     ) -> Generator[Batch]:
         header = find_header(self, columns)
         positions = positions_of(columns, header.names, self.path)
+        # A space after each of the header's separators belongs to the separator.
+        spaced = not self.options.separator and header.text.count(f"{header.separator} ") == len(header.names) - 1
         for block, quoted in self._rows(header, set(positions.values())):
-            in_doubt = not quoted and not self.options.quoting and has_quotes(block)
+            has_bare_quotes = not quoted and not self.options.quoting and has_quotes(block)
             for rows in self._filled(block, header, quoted=quoted).in_batches():
                 raw, cells = self._parse(rows, header, positions.values(), quoted=quoted), {}
                 for name, at in positions.items():
                     with self.batch_of(rows, {}).naming(name):
-                        text = without(decode(raw[str(at)].combine_chunks()), [""])
-                        if in_doubt:
-                            wrapped = pc.match_substring_regex(text, r'^"([^"]|"")*"\s*$')
-                            refuse_any(wrapped, text, f"can be read in two ways; {CHOOSE}")
+                        text = decode(raw[str(at)].combine_chunks())
+                        if spaced and at:
+                            _refuse_wrapped(text, " ", "has a space before its quotes; remove it")
+                            text = pc.replace_substring_regex(text, "^ ", "", max_replacements=1)
+                        if has_bare_quotes:
+                            _refuse_wrapped(text, "", f"can be read in two ways; {CHOOSE}")
+                    text = without(text, [""])
                     cells[name] = unescape(text) if header.dtypes.get(at) == "string" else text
                 yield self.batch_of(rows, cells)
 
@@ -109,3 +114,7 @@ class DelimitedPart(TextPart):
         hint = " If quotes wrap cells, pass --quoting csv." if '"' in row and not quoted else ""
         detail = f"The {model} has {len(names)} cells, and this row {count}: {show(row)}.{hint}"
         raise FileError(f"{self.path}, line {rows.numbers[at]}: {detail}")
+
+
+def _refuse_wrapped(text: pa.Array, before: str, rule: str) -> None:
+    refuse_any(pc.match_substring_regex(text, rf'^{before}"([^"]|"")*"\s*$'), text, rule)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
+from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -97,6 +98,8 @@ class ParquetPart(Part):
             page_checksum_verification=True,
         ) as file:
             rows = max(1, min(base.BATCH_ROWS, int(base.BATCH_BYTES / self._row_bytes(file, chunks, dictionaries))))
+            # Evenly, so that no batch of a few rows is left over.
+            rows = ceil(len(self.rows) / ceil(len(self.rows) / rows))
             yield from _gathered(file.iter_batches(rows, self._groups, read, use_threads=False), rows)
 
     def _row_bytes(self, file: pq.ParquetFile, chunks: dict[str, list[Any]], dictionaries: list[str]) -> float:

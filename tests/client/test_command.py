@@ -313,6 +313,7 @@ def test_vocabularies_as_they_are_published(load_named, stored, file_name, conte
         ("v.json", '{"a": 0.5}', [], "a map's values must be integers"),
         ("v.json", '{"a": [1, 2]}', [], "a map's values must be integers; got list"),
         ("v.json", '{\n"a": 0,\n"b" 1}', [], "v.json, line 3: This is not valid JSON"),
+        ("v.json", "", [], "The file is empty"),
         ("v.json", '["a", "b"]', [], "not a JSON object"),
         ("v.json", '{"a": 0, "b": 1}', ["--kind", "index"], "key 'a' has the id 0, and would get 1"),
         ("v.csv", "key,value\na,2\nb,1\n", ["--kind", "index"], "line 2: key 'a' has the id 2, and would get 1"),

@@ -231,6 +231,14 @@ def test_only_an_empty_line_is_no_row():
     assert read(write("b.csv", 'x\n\n1\n""\n'), x=INT)["x"].to_pylist() == [None, 1, None]
 
 
+def test_a_space_after_each_separator_is_not_data():
+    table = read(write("a.csv", "n, x, label\n1, red, 0\n2, , 1\n"), x=TEXT, label=None)
+    assert table.to_pydict() == {"x": ["red", None], "label": [0, 1]}
+    assert read(write("b.csv", "n,x\n1, red\n"), x=TEXT)["x"].to_pylist() == [" red"]
+    with refused("c.csv, line 2: x ' \"red\"' has a space before its quotes"):
+        read(write("c.csv", 'n, x\n1, "red"\n'), x=TEXT)
+
+
 def test_options_settle_a_text_file():
     parts = find_parts([write("a.tsv", '"é"\t1\n'.encode("cp1252"))], TextOptions("cp1252", "none", no_header=True))
     assert batches_of(parts, {"1": TEXT})[0].table.to_pydict() == {"1": ['"é"']}

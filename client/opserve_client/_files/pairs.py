@@ -15,6 +15,7 @@ from opserve_client._reader import lines
 from opserve_client._reader.cells import integers, is_text, refuse_exponents
 from opserve_client._reader.delimited import DelimitedPart
 from opserve_client._reader.errors import CellError, FileError, NoSuchColumnError
+from opserve_client._reader.json_lines import JsonLinesPart
 from opserve_client._reader.parquet import ParquetPart, holds_bytes
 from opserve_client._reader.parts import Batch, Part, TextOptions, check_columns, find_parts, parts_of_file
 from opserve_client._reader.vocabularies import ObjectPart, TokensPart, as_vocabulary
@@ -44,6 +45,8 @@ class PairFile:
         skip_empty: bool,
     ) -> None:
         self.kind, self.skipped, self._skip_empty = kind, 0, skip_empty
+        if path.is_file() and not path.stat().st_size:
+            raise FileError(f"{path}: The file is empty.")
         self._parts = parts_of_file(path, options) if path.is_file() else find_parts([path], options)
         self.size = sum(part.size for part in self._parts)
         is_unnamed = key is None and value is None
@@ -59,6 +62,8 @@ class PairFile:
         stated = self._stated_dtypes(no_header=options.no_header)
         self._is_escaped = stated[self.key] == "string"
         self._guessed = not (key_dtype or stated[self.key])
+        # JSON's first records tell a type, which a later one need not have.
+        self._is_told = bool(key_dtype) or not (self._guessed or isinstance(first, JsonLinesPart))
         self._batches = self._read()
         self.key_dtype = key_dtype or stated[self.key] or self._guess_key_dtype()
         if not key_dtype and self._has_keys_past_int64():
@@ -126,7 +131,7 @@ class PairFile:
 
     def _keys(self, cells: pa.Array) -> pa.Array:
         if self.key_dtype != "string":
-            is_guess = self._guessed and cells.type == pa.string()
+            is_guess = not self._is_told and cells.type == pa.string()
             kind = pa.type_for_alias(self.key_dtype)
             return guessed_integers(cells, self.key_dtype) if is_guess else integers(cells, kind)
         if cells.type != pa.string():

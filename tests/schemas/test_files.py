@@ -321,7 +321,7 @@ def test_parquet_parts_are_read_apart(monkeypatch, group):
         batches = [
             b for some in pool.map(lambda part: batches_of([part], columns, coded=["w", "n"]), parts) for b in some
         ]
-    assert max(len(batch.table) for batch in batches) == 10
+    assert max(len(batch.table) for batch in batches) == {1: 10, 7: 7, 100: 10}[group]
     assert [batch.where(row) for batch in batches for row in range(len(batch.table))] == [
         f"a.parquet, row {number}" for number in range(1, 96)
     ]

@@ -3,7 +3,7 @@
 import argparse
 import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
@@ -31,11 +31,11 @@ def show_default(value: Any) -> str:
     return value.human_readable().replace(".0", "") if isinstance(value, ByteSize) else str(value)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(add_commands: Callable[[Any], None]) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="opserve",
         usage="opserve [options] [command]",
-        description="Serve tensor operators for sparse id features over HTTP.",
+        description="Fit a feature transform, make a training set with it, and serve it over HTTP.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(
         dest="command", title="commands (without one, it serves)", metavar="", prog="opserve"
     )
+    add_commands(commands)
     summary = "Copy every session to another store and verify it. Servers may go on using the source."
     copy = commands.add_parser("copy", help=summary, description=summary)
     copy.add_argument("source", help="The store to read, as a URL like that of --store.")
@@ -85,14 +86,18 @@ def _copy(source_url: str, target_url: str, settings: Settings) -> None:
     print(f"Copied and verified {count} session(s) from {source.description} to {target.description}.")
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def run_command(add_commands: Callable[[Any], None]) -> None:
+    """The commands that are added give their `run`, which takes the flags and the plug-ins."""
     try:
-        flags = _parser().parse_args(arguments)
+        flags = _parser(add_commands).parse_args()
         given = {name: value for name in Settings.model_fields if (value := getattr(flags, name)) is not None}
         settings = read_settings(given, flag_of)
         if settings.plugins:
             # A command, unlike `python`, does not look for modules in the working folder.
             sys.path.append(str(Path.cwd()))
+        if "run" in flags:
+            flags.run(flags, settings.plugins)
+            return
         if flags.command == "copy":
             _copy(flags.source, flags.target, settings)
             return

@@ -6,6 +6,7 @@ from typing import Any
 
 from app.cli import show_default
 from app.settings import Settings, flag_of
+from docs.stubs import functions_stub
 from ops.declare.operator import Operator
 from ops.declare.parts import Example, Input
 from ops.errors import listing
@@ -105,8 +106,12 @@ def settings_page() -> str:
     return "\n\n".join([NOTICE, "# Settings and limits", introduction, _table(["Flag", "Default", ""], rows)]) + "\n"
 
 
-PAGES = {"operators.md": operators_page, "settings.md": settings_page}
+PAGES = {
+    "operators.md": operators_page,
+    "settings.md": settings_page,
+    "../opserve/functions.pyi": lambda: functions_stub(OPERATORS),
+}
 
 if __name__ == "__main__":
     for page, write in PAGES.items():
-        Path(__file__).with_name(page).write_text(write(), encoding="utf-8")
+        (Path(__file__).parent / page).write_text(write(), encoding="utf-8")

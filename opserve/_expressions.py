@@ -121,7 +121,10 @@ def call(operator: Operator, /, *positional: Any, **named: Any) -> Any:
     source = _Source(operator, inputs, args, next(columns, ""))
     specs = _infer(operator, inputs, args)
     results = [Expression(source, output, spec) for output, spec in zip(operator.outputs, specs, strict=True)]
-    return results[0] if len(results) == 1 else namedtuple(f"{operator.name}Outputs", operator.outputs)(*results)  # type: ignore[misc]
+    if len(results) == 1:
+        return results[0]
+    outputs: Any = namedtuple("Outputs", list(operator.outputs))  # type: ignore[misc]
+    return outputs(*results)
 
 
 def _literal(value: Any) -> Any:
@@ -163,7 +166,9 @@ def document_of(outputs: Mapping[str, Expression]) -> tuple[dict[str, Any], tupl
     steps: dict[_Source, dict[str, Any]] = {}
     for each in used:
         if operator := (source := each._source).operator:
-            given = {n: names[x._source, x._output] if isinstance(x, Expression) else x for n, x in source.inputs.items()}
+            given = {
+                n: names[x._source, x._output] if isinstance(x, Expression) else x for n, x in source.inputs.items()
+            }
             step = {"op": operator.name, "inputs": given, **({"args": dict(source.args)} if source.args else {})}
             steps.setdefault(source, step | {"outputs": {}})["outputs"][each._output] = names[source, each._output]
     answers = {name: names[each._source, each._output] for name, each in outputs.items()}

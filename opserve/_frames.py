@@ -96,10 +96,14 @@ def write_frame(table: pa.Table, like: Any, keep: Sequence[str]) -> Any:
         return sys.modules["polars"].from_arrow(table, rechunk=False).with_columns(**kept)
     columns = dict(zip(table.column_names, table.columns, strict=True))
     if _is_frame_of("pandas", like):
-        arrays = {name: _to_pandas(each) for name, each in columns.items()} | {name: each.array for name, each in kept.items()}
+        arrays = {name: _to_pandas(each) for name, each in columns.items()} | {
+            name: each.array for name, each in kept.items()
+        }
         return sys.modules["pandas"].DataFrame(arrays, like.index if len(like) == len(table) or not columns else None)
     if isinstance(like, pa.RecordBatch):
-        whole = {name: each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for name, each in columns.items()}
+        whole = {
+            name: each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for name, each in columns.items()
+        }
         return pa.record_batch(whole | kept)
     return pa.table(columns | kept) if kept else table
 

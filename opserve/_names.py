@@ -7,8 +7,8 @@ from ops.errors import Invalid, Refusal, TooLarge
 from ops.tables.tables import Index, Map
 from ops.values.foreign import PlainRows as Rows
 from ops.values.spec import Spec
-from opserve._pipeline import Pipeline, load, run
 from opserve._expressions import Expression, column
+from opserve._pipeline import Pipeline, load, run
 
 __all__ = [
     "Argument",

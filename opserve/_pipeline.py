@@ -16,7 +16,8 @@ from opserve._expressions import Expression, document_of
 from opserve._recipe import LIMITS, Recipe, installed_operators
 from opserve._running import merged, plain_arguments, released, run_plan
 from opserve._saving import replacing
-from schemas.codecs.bundle import digest_of, read_bundle, write_bundle
+from schemas.codecs.bundle.codec import read_bundle, write_bundle
+from schemas.codecs.bundle.digest import digest_of
 
 # A shorter frame is not worth cutting up among threads.
 _LONG_FRAME_ROWS = 1 << 16
@@ -126,7 +127,9 @@ class Pipeline:
             # On the whole frame, rows may depend on each other, and an error has its right place.
             with suppress(Refusal):
                 columns = columns_of(frame, [name for name in names_in(frame) if name in plan.inputs], plan.wanted)
-                return write_frame(on_all_cores(Work(self._recipe, plan.outputs, blobs or {}, named), columns), frame, keep)
+                return write_frame(
+                    on_all_cores(Work(self._recipe, plan.outputs, blobs or {}, named), columns), frame, keep
+                )
         return run_plan(plan, named, frame, blobs or {}, partial(write_outputs, like=frame, keep=keep))
 
     def fit(
@@ -138,7 +141,8 @@ class Pipeline:
         """
         from opserve._offline.fitting import Fitting
 
-        return self._from_recipe(Fitting(extend and extend._recipe, blobs or {}, named).fit(self._recipe, data))
+        how = Fitting(extend._recipe if extend else None, blobs or {}, named)
+        return self._from_recipe(how.fit(self._recipe, data))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a bundle: the one file that `load`, `opserve transform` and a server take."""

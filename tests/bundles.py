@@ -9,7 +9,8 @@ import numpy as np
 
 from app.settings import Settings
 from ops.tables.tables import Map
-from schemas.codecs.bundle import digest_of, write_bundle
+from schemas.codecs.bundle.codec import write_bundle
+from schemas.codecs.bundle.digest import digest_of
 
 LIMITS = Settings().limits
 ZIP, ACCEPT_ZIP = {"content-type": "application/zip"}, {"accept": "application/zip"}

@@ -32,7 +32,8 @@ from ops.pipeline.plan import Plan
 from ops.values.columns import Masked, Rows
 from ops.values.operands import Table
 from ops.values.strings import Strings
-from schemas.codecs.bundle import digest_of, read_bundle, write_bundle
+from schemas.codecs.bundle.codec import read_bundle, write_bundle
+from schemas.codecs.bundle.digest import digest_of
 from schemas.codecs.table import BUNDLE, JSON, PIPELINE_FORMATS, PIPELINE_REPLY_FORMATS, ZipBody
 from schemas.documents import replies, requests
 from schemas.documents.elements import ShownAs

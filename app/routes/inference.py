@@ -78,7 +78,7 @@ HeaderLength = Annotated[
 
 def _is_model(operator: Operator) -> bool:
     takes_tensors = all("tensor" in declared.kinds for declared in operator.inputs.values())
-    return takes_tensors and all(output.kind == "tensor" for output in operator.outputs.values())
+    return takes_tensors and not operator.learns and all(output.kind == "tensor" for output in operator.outputs.values())
 
 
 def _operator_models(registry: Registry) -> list[str]:
@@ -95,7 +95,7 @@ def _resolve(exchange: Exchange, model: str, version: str) -> Operator | _Pipeli
     operator = exchange.service.registry.get(model)
     if operator is None:
         raise NotFound(f"Unknown model {quote(model)}; {suggest(model, _operator_models(exchange.service.registry))}")
-    if not _is_model(operator):
+    if not (_is_model(operator) or operator.learns):
         raise NotFound(f"{model} works on more than tensors; put it in a stored pipeline, and call SESSION.PIPELINE.")
     return operator
 

@@ -44,6 +44,11 @@ def _named(name: str, registry: Registry) -> Operator:
     return registry[name]
 
 
+def _served(registry: Registry) -> list[Operator]:
+    """One that learns has a route only to say that it must be fitted."""
+    return [operator for operator in registry.values() if not operator.learns]
+
+
 @routes.add("GET", "/v1/dtypes", "listDtypes", reply=replies.DTypeList)
 def list_dtypes(exchange: Caller) -> Reply:
     """List the dtypes, with Caffe2's names and numbers."""
@@ -53,7 +58,7 @@ def list_dtypes(exchange: Caller) -> Reply:
 @routes.add("GET", "/v1/ops", "listOperators", reply=replies.OperatorList)
 def list_operators(exchange: Caller) -> Reply:
     """List the operators, with their inputs, arguments, outputs and examples."""
-    return exchange.reply({"ops": [describe_operator(operator) for operator in exchange.service.registry.values()]})
+    return exchange.reply({"ops": [describe_operator(operator) for operator in _served(exchange.service.registry)]})
 
 
 @routes.add("GET", "/v1/ops/{op}", "getOperator", reply=replies.OperatorInfo)
@@ -135,6 +140,7 @@ def _route_for(operator: Operator, registry: Registry) -> Route:
         operator.name,
         run_operator,
         tags=[operator.family],
+        include_in_schema=not operator.learns,
         doc=operator.doc + _overview(operator),
         reply=ShownAs(partial(reply_model, operator)),
         dependencies=GIVES_DATA,

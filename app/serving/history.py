@@ -12,7 +12,8 @@ from app.store.deployments import KEPT, keys_of
 from app.store.layout import PIPELINES, Deployment, Head
 from app.store.view import View
 from ops.errors import TooLarge, quote
-from schemas.codecs.bundle import digest_of, read_bundle
+from schemas.codecs.bundle.codec import read_bundle
+from schemas.codecs.bundle.digest import digest_of
 from schemas.reading import Limits, Reserve
 
 

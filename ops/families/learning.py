@@ -6,7 +6,6 @@ NaN. An example shows what its input gives once the step has been fitted on that
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import prod
 from typing import Annotated, Any, cast
 
 import numpy as np
@@ -22,7 +21,6 @@ from ops.summaries.moments import Moments, Range
 from ops.summaries.quantiles import Quantiles
 from ops.summaries.summary import Each, PerColumn
 from ops.tables.tables import Index
-from ops.values.casting import convert
 from ops.values.dtypes import FLOATS, NUMBERS, NUMPY, QUERIES
 from ops.values.foreign import adopt
 from ops.values.spec import Spec
@@ -46,7 +44,9 @@ def categorify(
     x: Annotated[Spec, Input("Integer or string keys, in any shape.", QUERIES, min_rank=1, takes_missing=True)],
     *,
     min_count: Annotated[int, Integer("How often a key must come to get an id of its own.", low=1)] = 1,
-    max_size: Annotated[int | None, IntegerOrNull("The most keys to keep, not counting the ids before them.", low=0)] = None,
+    max_size: Annotated[
+        int | None, IntegerOrNull("The most keys to keep, not counting the ids before them.", low=0)
+    ] = None,
     unknown_buckets: Annotated[int, Integer("How many ids the unknown keys share.", low=0, high=INT32_MAX)] = 1,
     vocabulary: Annotated[str, Text("Steps that give the same name here share one vocabulary.", longest=256)] = "",
 ) -> Learner:
@@ -154,7 +154,9 @@ def _last_of_each_bin(bins: int, count: int) -> list[int]:
     learns=True,
     examples=[Example("halves", {"x": [9, 1, 500, 2]}, {"out": [1, 0, 1, 0]}, args={"bins": 2})],
 )
-def quantile_bucketize(x: Numbers, *, bins: Annotated[int, Integer("How many buckets.", low=1, high=10_000)]) -> Learner:
+def quantile_bucketize(
+    x: Numbers, *, bins: Annotated[int, Integer("How many buckets.", low=1, high=10_000)]
+) -> Learner:
     """Put values into buckets that each hold an equal share of the data.
 
     It becomes a Bucketize whose boundaries are values from the data, so NaN gives 0 and a null is refused. Equal
@@ -162,14 +164,18 @@ def quantile_bucketize(x: Numbers, *, bins: Annotated[int, Integer("How many buc
     each is off by at most 0.1% of the values, which can take another pass over data that is tightly clustered.
     """
     if len(x.shape) > 2 or x.shape[1:] == (0,):
-        raise Invalid("x must be a column, a matrix of columns, or rows of numbers or vectors.", "inputs.x", code="wrong_rank")
+        raise Invalid(
+            "x must be a column, a matrix of columns, or rows of numbers or vectors.", "inputs.x", code="wrong_rank"
+        )
 
     def learn(columns: list[Quantiles]) -> Replacement:
         steps, buckets = Replacement(), {}
         for number, column in enumerate(columns):
             part = {"axis": -1, "start": number, "stop": number + 1}
             data = steps.add("Slice", part, x=steps.source) if len(columns) > 1 else steps.source
-            buckets[f"x_{number}"] = steps.add("Bucketize", {"boundaries": np.unique(column.values).tolist()}, data=data)
+            buckets[f"x_{number}"] = steps.add(
+                "Bucketize", {"boundaries": np.unique(column.values).tolist()}, data=data
+            )
         if len(columns) > 1:
             steps.add("Concat", {"axis": -1}, **buckets)
         return steps
@@ -206,7 +212,9 @@ def _filling(x: Spec, value: Any) -> Replacement:
     learns=True,
     examples=[
         Example("the mean", {"x": [1, None, 2]}, {"out": [1, 1.5, 2]}),
-        Example("strings", {"x": ["b", None, "a", "b"]}, {"out": ["b", "b", "a", "b"]}, args={"strategy": "most_frequent"}),
+        Example(
+            "strings", {"x": ["b", None, "a", "b"]}, {"out": ["b", "b", "a", "b"]}, args={"strategy": "most_frequent"}
+        ),
     ],
 )
 def impute(

@@ -49,9 +49,18 @@ def fetcher(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
 
 class Call:
     def __init__(
-        self, group: Sequence[TypedStep], sources: Sequence[int], targets: Sequence[int], limits: ShapeLimits, *, ambiguous: bool
+        self,
+        group: Sequence[TypedStep],
+        sources: Sequence[int],
+        targets: Sequence[int],
+        limits: ShapeLimits,
+        *,
+        ambiguous: bool,
     ) -> None:
-        """A `group` of several is stacked. `sources` has a slot for each of the binding's inputs. `ambiguous` is for ordering untyped digits."""
+        """A `group` of several is stacked. `sources` has a slot for each of the binding's inputs.
+
+        `ambiguous` is for ordering untyped digits.
+        """
         step, settled, outputs = typed = group[0]
         self._binding = binding = step.binding
         self._args, self._lifted, self._split, self._limits = step.args, settled.lifted, settled.split, limits
@@ -121,7 +130,9 @@ class Call:
 
     def _count(self, tally: Tally, keys: Any, results: Any) -> None:
         assert self._misses
-        items = (each.values if type(each) is Rows else each for each in (results if type(results) is tuple else [results]))
+        items = (
+            each.values if type(each) is Rows else each for each in (results if type(results) is tuple else [results])
+        )
         tally.count(self._steps, keys, np.asarray(self._misses(*items, **self._args)))
 
     def _placed(self, refusal: Invalid, operands: Sequence[Any]) -> Invalid:

@@ -198,7 +198,9 @@ class _Compiler:
         self._slots.update({name: slot for name, slot in zip(step.targets, targets, strict=True) if name})
         self._call([typed], [slots[bound.name] for bound in binding.inputs], targets, ambiguous=ambiguous)
 
-    def _call(self, group: Sequence[TypedStep], sources: list[int], targets: list[int], *, ambiguous: bool = False) -> None:
+    def _call(
+        self, group: Sequence[TypedStep], sources: list[int], targets: list[int], *, ambiguous: bool = False
+    ) -> None:
         call = Call(group, sources, targets, self._limits, ambiguous=ambiguous)
         self._emitted.append((call.run, group[0].step, sources + targets))
 

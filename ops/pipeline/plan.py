@@ -75,7 +75,7 @@ class Plan:
         constants: Mapping[Key, Operand | BlobRef],
         optional: Collection[str] = (),
     ) -> None:
-        """`outputs` maps each name in an answer to that of its value. The `optional` inputs are accepted, and not used."""
+        """`outputs` maps each name in an answer to its value's. The `optional` inputs are accepted, and not used."""
         self.inputs, self.steps, self.outputs, self.optional = inputs, steps, outputs, optional
         self.blobs = {key: value for key, value in constants.items() if isinstance(value, BlobRef)}
         self.literals = {key: value for key, value in constants.items() if not isinstance(value, BlobRef)}
@@ -117,7 +117,7 @@ class Plan:
         unused = dict.fromkeys(self.optional, Wanted(None, as_rows=False, needed=False))
         return {name: Wanted(declared, name in as_rows) for name, declared in self.inputs.items()} | unused
 
-    def selecting(self, outputs: Sequence[str], frozen: frozenset[Key] = frozenset()) -> "Plan":
+    def selecting(self, outputs: Iterable[str], frozen: frozenset[Key] = frozenset()) -> "Plan":
         """Gives these values, of any steps, and runs only what they need and the steps that change a blob.
 
         A look-up in one of the `frozen` indices changes nothing.

@@ -19,4 +19,5 @@ class Tally(dict[Step, Array]):
         misses = without_id.reshape(len(steps), without_id.size // len(steps))
         gaps = ~keys.valid.reshape(misses.shape) if type(keys) is Masked else misses[:, :0]
         for step, missed, missing in zip(steps, misses, map(np.count_nonzero, gaps), strict=True):
-            self[step] = np.add(self.get(step, 0), (len(missed), missing, np.count_nonzero(missed) - missing))
+            counts = np.array([len(missed), missing, np.count_nonzero(missed) - missing])
+            self[step] = self[step] + counts if step in self else counts

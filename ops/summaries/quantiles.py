@@ -63,7 +63,9 @@ class Quantiles(Summary):
             return cells
         keys = cells.lows.view(np.int64) >> self._dropped_bits
         starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-        return Cells(cells.lows[starts], np.maximum.reduceat(cells.highs, starts), np.add.reduceat(cells.counts, starts))
+        return Cells(
+            cells.lows[starts], np.maximum.reduceat(cells.highs, starts), np.add.reduceat(cells.counts, starts)
+        )
 
     def _wanted(self) -> tuple[Cells, Array]:
         """All the cells, and the one that each wanted rank is in."""

@@ -62,7 +62,9 @@ class Earlier:
         gone, new = self._learnt.keys() - now.keys(), now.keys() - self._learnt.keys()
         if gone and new:
             detail = f"The earlier pipeline learnt {quote(min(gone))}, which is gone, and {quote(min(new))} is new"
-            raise Invalid(f"{detail}. If that is one step, give its result the earlier name; if not, add it afterwards.")
+            raise Invalid(
+                f"{detail}. If that is one step, give its result the earlier name; if not, add it afterwards."
+            )
         for name in now.keys() & self._learnt.keys():
             before, after = _identity(self._learnt[name]), _identity(now[name])
             for what in sorted(before.keys() & after.keys()):
@@ -92,7 +94,9 @@ class Earlier:
         if any(each is not indices[0] for each in indices):
             raise Invalid("These steps had vocabularies of their own, and sharing one would renumber keys.")
         if indices and indices[0].key_dtype != key_dtype:
-            raise Invalid(f"The earlier vocabulary has {indices[0].key_dtype} keys; got {key_dtype}.", code="dtype_mismatch")
+            raise Invalid(
+                f"The earlier vocabulary has {indices[0].key_dtype} keys; got {key_dtype}.", code="dtype_mismatch"
+            )
         return next(iter(indices), None)
 
 

@@ -1,6 +1,7 @@
 """Fit a pipeline: in as few passes as may be, replace each step that learns with plain steps."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,17 +9,17 @@ from typing import Any, NamedTuple, cast
 
 from ops.declare.learners import Learner, Replacement
 from ops.errors import Invalid, Refusal, quote
-from ops.pipeline.plan import Key, Plan, Step, free_name
+from ops.pipeline.plan import Key, Step, free_name
 from ops.summaries.summary import Summary
 from ops.values.spec import Spec
 from opserve._offline.extending import Earlier, Learnt
 from opserve._offline.report import Progress, Seen, no_progress
-from opserve._offline.sources import Source, open_source
+from opserve._offline.sources import Source, is_files, open_source
 from opserve._offline.summing import Feed, Summing
 from opserve._offline.work import Work
 from opserve._offline.workers import Threads, Workers
 from opserve._recipe import Recipe
-from schemas.files.parts import TextOptions
+from schemas.files.base import TextOptions
 from schemas.forms.values import write_spec
 
 
@@ -40,6 +41,8 @@ class Fitting:
             if self.extend:
                 raise Invalid("No step learns, so there is nothing to extend; give the pipeline as it was written.")
             return recipe
+        if is_files(data) and not data:
+            raise Invalid(f"{learners[0].place} learns from data, and none is given.")
         # Without declared types, a server would guess those of JSON, and so might round other than here.
         needed = {name: name for name in plan.inputs if not plan.inputs[name]}
         needed |= {name: name for step in learners for name in plan.inputs_behind(step.sources["x"])}
@@ -55,7 +58,9 @@ class Fitting:
         known = Work(recipe, {name: name for name in inputs}, {}, self.beside).check(source.no_rows)
         types = {name: cast(Spec, known[name]) for name in inputs}
         declared = {name: write_spec(spec.with_dtype(spec.own_dtype)) for name, spec in types.items()}
-        written = {name: each | {"shape": list(each["shape"])} if "shape" in each else each for name, each in declared.items()}
+        written = {
+            name: each | {"shape": list(each["shape"])} if "shape" in each else each for name, each in declared.items()
+        }
         return Recipe({**recipe.definition, "inputs": written}, recipe.plugins, {})
 
 
@@ -82,8 +87,12 @@ class _Fit:
         source, (result,) = step.sources["x"], step.targets
         columns = [name for name in self._written.plan.inputs_behind(source) if name not in self._how.beside]
         if not (columns and result):
-            raise step.locate(Invalid("A step that learns takes a value that comes from a column, and names its result."))
-        return Learnt(op=step.binding.operator.name, name=result, input=str(source), columns=columns, args=dict(step.args))
+            raise step.locate(
+                Invalid("A step that learns takes a value that comes from a column, and names its result.")
+            )
+        return Learnt(
+            op=step.binding.operator.name, name=result, input=str(source), columns=columns, args=dict(step.args)
+        )
 
     def run(self) -> Recipe:
         for number in list(self._waiting):
@@ -107,7 +116,9 @@ class _Fit:
                 blocked.update(filter(None, step.targets))
         late = [step for step in self._waiting.values() if step.sources["x"] in blocked]
         shared = {step.args.get("vocabulary") for step in late} - {None, ""}
-        ready = [n for n, step in self._waiting.items() if step not in late and step.args.get("vocabulary") not in shared]
+        ready = [
+            n for n, step in self._waiting.items() if step not in late and step.args.get("vocabulary") not in shared
+        ]
         if not ready:
             raise late[0].locate(Invalid("The step's input depends on a vocabulary that the step itself must add to."))
         return ready
@@ -116,7 +127,9 @@ class _Fit:
         recipe, how = self._recipe({}), self._how
         with self._as_written():
             sources = {number: self._learnt[number]["input"] for number in numbers}
-            known = Work(recipe, {name: name for name in sources.values()}, how.blobs, how.beside).check(self._source.no_rows)
+            known = Work(recipe, {name: name for name in sources.values()}, how.blobs, how.beside).check(
+                self._source.no_rows
+            )
         groups = self._grouped({number: cast(Spec, known[name]) for number, name in sources.items()})
         summaries: list[Summary | None] = [group.learner.summary for group in groups]
         while unfinished := [(group, each) for group, each in zip(groups, summaries, strict=True) if each is not None]:
@@ -138,7 +151,9 @@ class _Fit:
                 group.numbers.append(number)
                 if (learner.key_dtype, step.args) != (group.learner.key_dtype, self._waiting[group.numbers[0]].args):
                     shared = quote(step.args["vocabulary"])
-                    raise Invalid(f"The steps that share the vocabulary {shared} must have the same arguments and keys.")
+                    raise Invalid(
+                        f"The steps that share the vocabulary {shared} must have the same arguments and keys."
+                    )
         return list(groups.values())
 
     def _pass(self, recipe: Recipe, groups: Sequence[_Group], summaries: Sequence[Summary]) -> None:
@@ -148,7 +163,9 @@ class _Fit:
         work = Work(recipe, {feed.value: feed.value for feed in feeds}, how.blobs, how.beside)
         summing = Summing(work, self._source.types, feeds, summaries)
         with self._as_written():
-            how.workers.summarise(summing, self._source.parts, how.progress(f"Pass {next(self._passes)}", self._source.size))
+            how.workers.summarise(
+                summing, self._source.parts, how.progress(f"Pass {next(self._passes)}", self._source.size)
+            )
         if not summing.seen.rows:
             raise Invalid("The data has no rows, so there is nothing to learn from.")
         self._seen = Seen(summing.seen.rows, Counter({**self._seen.missing, **summing.seen.missing}))

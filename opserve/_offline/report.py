@@ -61,7 +61,9 @@ def by_column(rows: int, missing: Mapping[str, int], lookups: Sequence[Lookup]) 
         own = lines.setdefault(title, [[title, "", "", ""]])
         own += [own[0].copy()] if any(own[-1][2:]) else []
         own[-1][2:] = "" if lookup.size is None else f"{lookup.size:,}", share(lookup.unknown, lookup.keys)
-    return aligned([["column", "missing", "vocabulary", "unknown"], *(line for each in lines.values() for line in each)])
+    return aligned(
+        [["column", "missing", "vocabulary", "unknown"], *(line for each in lines.values() for line in each)]
+    )
 
 
 def aligned(lines: Sequence[Sequence[str]], texts: int = 1) -> str:

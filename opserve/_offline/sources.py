@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -11,7 +12,8 @@ from ops.pipeline.plan import Plan
 from ops.values.dtypes import NUMPY
 from ops.values.spec import Spec
 from opserve._frames import as_frame, columns_of, names_in
-from schemas.files.parts import Batch, TextOptions, check_columns, find_parts, settle_types
+from schemas.files.base import Batch, TextOptions
+from schemas.files.parts import check_columns, find_parts, settle_types
 
 # Fewer rows would leave the threads waiting for Python, and more would not stay in a core's cache.
 SLICE_ROWS = 1 << 15
@@ -27,6 +29,7 @@ class Source(NamedTuple):
     parts: Sequence[Part]
     # Of the columns that may be asked for.
     types: dict[str, pa.DataType]
+    paths: Collection[Path] = ()
 
     @property
     def size(self) -> int:
@@ -76,7 +79,8 @@ def open_source(
     parts = find_parts(data if isinstance(data, list | tuple) else [data], options or TextOptions())
     types = {name: _arrow_type(name, declared) for name, declared in inputs.items() if declared}
     check_columns(parts, types)
-    return Source(parts, types | settle_types(parts, [name for name in [*inputs, *keep] if name not in types]))
+    types |= settle_types(parts, [name for name in [*inputs, *keep] if name not in types])
+    return Source(parts, types, {part.path for part in parts})
 
 
 def _arrow_type(name: str, declared: Spec) -> pa.DataType:

@@ -12,7 +12,7 @@ from ops.values.columns import Rows
 from opserve._offline.report import Seen
 from opserve._offline.sources import Part
 from opserve._offline.work import Work
-from schemas.files.parts import Batch
+from schemas.files.base import Batch
 
 
 class Feed(NamedTuple):

@@ -11,7 +11,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def in_order(streams: Iterable[Iterator[Item]], work: Callable[[Item], Result], threads: int | None) -> Iterator[Result]:
+def in_order(
+    streams: Iterable[Iterator[Item]], work: Callable[[Item], Result], threads: int | None
+) -> Iterator[Result]:
     """The results for the first stream's items, then those for the next. Several streams are read at once."""
     threads, waiting = threads or len(os.sched_getaffinity(0)), iter(streams)
     pool = ThreadPoolExecutor(threads, "opserve")

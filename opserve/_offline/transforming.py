@@ -1,9 +1,8 @@
 """Transform a whole data set: files into Parquet, or a long frame in memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -14,8 +13,8 @@ from opserve._offline.threads import in_order
 from opserve._offline.work import Work
 from opserve._offline.workers import Threads, Workers
 from opserve._offline.writing import Transforming
-from opserve._saving import replacing
-from schemas.files.parts import TextOptions
+from opserve._saving import replacing, require_replaceable
+from schemas.files.base import TextOptions
 
 
 @dataclass
@@ -30,15 +29,10 @@ class ToParquet:
     def write(self, work: Work, paths: Sequence[str], target: Path) -> Seen:
         work.plan.require_fitted()
         source = open_source(paths, work.plan, work.beside, self.keep, self.options)
-        require_apart(target, [part.path for part in source.parts])  # type: ignore[attr-defined]
+        require_replaceable(target, source.paths)
         transforming = Transforming(work, source, self.keep)
         with replacing(target) as path:
             return self.workers.write(transforming, source.parts, path, self.progress("Transform", source.size))
-
-
-def require_apart(target: Path, inputs: Sequence[Path]) -> None:
-    if target.exists() and any(map(target.samefile, inputs)):
-        raise Invalid(f"{target} is one of the files to read; write to another.")
 
 
 def lookups_of(work: Work, seen: Seen) -> list[Lookup]:
@@ -55,5 +49,7 @@ def lookups_of(work: Work, seen: Seen) -> list[Lookup]:
 def on_all_cores(work: Work, table: pa.Table) -> pa.Table:
     source = slices_of(table)
     transforming = Transforming(work, source)
-    tables = in_order(map(transforming.batches_of, source.parts), lambda batch: transforming.transform(batch.table), None)
+    tables = in_order(
+        map(transforming.batches_of, source.parts), lambda batch: transforming.transform(batch.table), None
+    )
     return pa.concat_tables(tables, promote_options="permissive")

@@ -17,7 +17,7 @@ from ops.values.operands import Value
 from opserve._frames import read_frame
 from opserve._recipe import SHAPES, Recipe
 from opserve._running import read_blob, read_input, run_plan
-from schemas.files.parts import Batch
+from schemas.files.base import Batch
 
 Result = TypeVar("Result")
 

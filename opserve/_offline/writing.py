@@ -1,7 +1,6 @@
 """One pass of transforming, and the Parquet file that it makes."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -14,9 +13,9 @@ from ops.pipeline.tally import Tally
 from ops.values.arrow.shapes import require_table
 from ops.values.arrow.writing import to_table
 from opserve._offline.report import Seen
-from opserve._offline.sources import SLICE_ROWS, Part, Source
+from opserve._offline.sources import Part, Source
 from opserve._offline.work import Work
-from schemas.files.parts import Batch
+from schemas.files.base import Batch
 
 
 class Transformed(NamedTuple):

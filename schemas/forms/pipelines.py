@@ -1,6 +1,7 @@
 """From a pipeline's document to its plan."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from ops.declare.operator import Operator
 from ops.errors import Invalid, Refusal, TooLarge, member, quote, unknown_name
@@ -36,7 +37,8 @@ def read_pipeline(written: object, root: str, operators: Mapping[str, Operator],
             planner.add_step(operator, sources, step.get("args", {}), step.get("outputs", {}), place)
         except Refusal as refusal:
             raise locate(refusal, place, operator.name if operator else None) from None
-    outputs, place = document.get("outputs", []), member(root, "outputs")
+    outputs: Any = document.get("outputs", [])
+    place = member(root, "outputs")
     names = outputs.values() if isinstance(outputs, dict) else outputs
     if not isinstance(outputs, list | dict) or not all(type(name) is str for name in names):
         detail = "outputs is an array of names, or maps each name in the answer to that of a value."

@@ -22,7 +22,7 @@ from ops.values.dtypes import ALL
 from ops.values.foreign import PlainRows, release
 from ops.values.spec import ShapeLimits
 from ops.values.strings import Strings
-from schemas.codecs.bundle import read_bundle
+from schemas.codecs.bundle.codec import read_bundle
 from schemas.reading import Unreadable
 from tests.arrow import stream
 from tests.bundles import (

@@ -17,8 +17,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from schemas.files import base, json_lines, lines
+from schemas.files.base import TextOptions
 from schemas.files.errors import FileError
-from schemas.files.parts import TextOptions, check_columns, find_parts, settle_types
+from schemas.files.parts import check_columns, find_parts, settle_types
 
 BIG = 2**53 + 1
 INT, FLOAT, TEXT, BOOL = pa.int64(), pa.float32(), pa.string(), pa.bool_()

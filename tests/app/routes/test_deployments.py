@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from schemas.codecs.bundle import read_bundle
+from schemas.codecs.bundle.codec import read_bundle
 from tests.arrow import ARROW, stream, table_of
 from tests.bundles import (
     ACCEPT_ZIP,

@@ -33,11 +33,13 @@ class Application(FastAPI):
                 for route in module.routes
             ),
         ]
+        served = {operator.family for operator in registry.values() if not operator.learns}
+        families = {name: text for name, text in registry.families.items() if name in served}
         super().__init__(
             title="opserve",
             version=version("opserve"),
             description=DESCRIPTION,
-            openapi_tags=[{"name": name, "description": text} for name, text in (registry.families | TAGS).items()],
+            openapi_tags=[{"name": name, "description": text} for name, text in (families | TAGS).items()],
             separate_input_output_schemas=False,
             docs_url=None,
             redoc_url=None,

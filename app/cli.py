@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from pydantic import ByteSize
 
 from app.errors import StartupError
-from app.settings import KEYS_VARIABLE, Settings, flag_of, read_settings
+from app.settings import KEYS_VARIABLE, Settings, flag_of, read_settings, split_names
 from ops.errors import PluginError, Refusal
 
 _EPILOG = f"""Each option is also a variable: --max-body-bytes is OPSERVE_MAX_BODY_BYTES. Sizes may be written as 64MiB.
@@ -96,7 +96,7 @@ def run_command(add_commands: Callable[[Any], None]) -> None:
             # A command, unlike `python`, does not look for modules in the working folder.
             sys.path.append(str(Path.cwd()))
         if "run" in flags:
-            flags.run(flags, settings.plugins)
+            flags.run(flags, split_names(settings.plugins))
             return
         if flags.command == "copy":
             _copy(flags.source, flags.target, settings)

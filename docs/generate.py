@@ -106,10 +106,14 @@ def settings_page() -> str:
     return "\n\n".join([NOTICE, "# Settings and limits", introduction, _table(["Flag", "Default", ""], rows)]) + "\n"
 
 
+def stub_page() -> str:
+    return functions_stub(OPERATORS)
+
+
 PAGES = {
     "operators.md": operators_page,
     "settings.md": settings_page,
-    "../opserve/functions.pyi": lambda: functions_stub(OPERATORS),
+    "../opserve/functions.pyi": stub_page,
 }
 
 if __name__ == "__main__":

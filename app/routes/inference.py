@@ -78,7 +78,9 @@ HeaderLength = Annotated[
 
 def _is_model(operator: Operator) -> bool:
     takes_tensors = all("tensor" in declared.kinds for declared in operator.inputs.values())
-    return takes_tensors and not operator.learns and all(output.kind == "tensor" for output in operator.outputs.values())
+    return (
+        takes_tensors and not operator.learns and all(output.kind == "tensor" for output in operator.outputs.values())
+    )
 
 
 def _operator_models(registry: Registry) -> list[str]:

@@ -180,6 +180,10 @@ def _unpacked_lengths(inputs: Inputs) -> Array:
     return np.minimum(inputs.lengths(), _ROW_LENGTH)
 
 
+def _in_bags(inputs: Inputs, items: Array) -> Array:
+    return np.resize(items, (inputs.rows, min(inputs.count, _ROW_LENGTH)))
+
+
 # What a declaration does not say: that an input is sorted, distinct, or a position in another.
 _SPECIAL: dict[tuple[str, str], Callable[[Inputs], Array]] = {
     ("SegmentIdsToLengths", "segment_ids"): lambda inputs: np.repeat(np.arange(inputs.rows), inputs.lengths()),
@@ -190,7 +194,17 @@ _SPECIAL: dict[tuple[str, str], Callable[[Inputs], Array]] = {
     ("LengthsGather", "indices"): lambda inputs: np.arange(inputs.rows)[::-1].copy(),
     ("Gather", "indices"): lambda inputs: inputs.ranks(inputs.table_size),
     ("IndexKeys", "ids"): lambda inputs: inputs.ranks(inputs.table_size) + 1,
+    ("VocabularyKeys", "ids"): lambda inputs: inputs.ranks(inputs.table_size) + 1,
+    ("OneHot", "ids"): lambda inputs: inputs.ranks(3),
+    ("MultiHot", "ids"): lambda inputs: _in_bags(inputs, inputs.ranks(3)),
+    ("MultiHot", "weights"): lambda inputs: _in_bags(inputs, inputs.ranks(100).astype(np.float32)),
+    ("SparseMultiHot", "ids"): lambda inputs: _in_bags(inputs, inputs.ranks(2**20)),
+    ("SparseMultiHot", "weights"): lambda inputs: _in_bags(inputs, inputs.ranks(100).astype(np.float32)),
     ("IndexLoad", "items"): lambda inputs: inputs.keys(np.arange(inputs.count)),
 }
 # Without a limit, one long row would pad all the others to its length.
-_ARGS: dict[str, dict[str, Any]] = {"PackSegments": {"max_length": _ROW_LENGTH}}
+_ARGS: dict[str, dict[str, Any]] = {
+    "PackSegments": {"max_length": _ROW_LENGTH},
+    "MultiHot": {"counts": True},
+    "Hash": {"like": "keras.Hashing", "return_signs": False},
+}

@@ -47,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="opserve-client",
-        description="Move maps and indices between files and an opserve server.",
+        description="Deploy pipelines to an opserve server, and move maps and indices between it and files.",
         epilog=f"An API key is read from {_KEY_VARIABLE}.",
     )
     parser.add_argument("--version", action="version", version=version("opserve-client"))
@@ -61,6 +61,14 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(run=run)
         return added
 
+    deploy = command("deploy", _deploy, "Make a bundle the current pipeline of a name, all at once.")
+    history = command("history", _history, "List a pipeline's kept deployments, the current one first.")
+    rollback = command("rollback", _rollback, "Make a kept deployment the current one again.")
+    for each in (deploy, history, rollback):
+        each.add_argument("session", metavar="SESSION")
+        each.add_argument("name", metavar="NAME", help="the pipeline's name")
+    deploy.add_argument("file", metavar="BUNDLE", type=Path)
+    rollback.add_argument("digest", metavar="DIGEST")
     load = command("load", _load, "Replace a map or an index, all at once, with what a file holds.")
     dump = command("dump", _dump, "Write a map or an index out as CSV or Parquet.")
     for each in (load, dump):
@@ -126,6 +134,23 @@ def _separator(text: str) -> str:
     return text
 
 
+def _deploy(client: Client, options: argparse.Namespace) -> None:
+    deployed = client.session(options.session).deploy(options.name, options.file)
+    print(_printable(f"{options.session}/{options.name} now has the digest {deployed.digest}."))
+
+
+def _rollback(client: Client, options: argparse.Namespace) -> None:
+    current = client.session(options.session).rollback(options.name, options.digest)
+    print(_printable(f"{options.session}/{options.name} now has the digest {current.digest}."))
+
+
+def _history(client: Client, options: argparse.Namespace) -> None:
+    kept = client.session(options.session).history(options.name)
+    _print_table(
+        [("DIGEST", "DEPLOYED", "BYTES"), *((each.digest, each.time or "-", f"{each.bytes:,}") for each in kept)]
+    )
+
+
 def _load(client: Client, options: argparse.Namespace) -> None:
     from opserve_client._files.load import load
     from opserve_client._files.pairs import PairFile
@@ -181,6 +206,10 @@ def _list(client: Client, options: argparse.Namespace) -> None:
         table = [("BLOB", "KIND", "TYPE", "SIZE", "BYTES", "VERSION")]
         for blob in client.session(options.session).blobs():
             table.append((blob.name, blob.kind, _types(blob), f"{blob.size:,}", f"{blob.bytes:,}", blob.version))
+    _print_table(table)
+
+
+def _print_table(table: Sequence[tuple[str, ...]]) -> None:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
         print(_printable("  ".join(map(str.ljust, row, widths)).rstrip()))

@@ -6,13 +6,14 @@ import numpy as np
 
 from ops.kernels.arrays import Array
 from ops.kernels.hashing import mix
-from ops.kernels.intrinsics import copy_bytes, load_word, multiply_high, prefetch, trailing_zeros
+from ops.kernels.intrinsics import copy_bytes, load_word, multiply_high, prefetch, store_word, trailing_zeros
 from ops.kernels.jit import Bytes, BytesOut, Ids, Longs, LongsOut, helper, kernel
 
 u64 = np.uint64
 _LENGTH_BITS = u64(31)
 LONGEST_STRING, LONGEST_TEXT = 2**31 - 1, 2**33 - 1
-DECIMAL_BYTES = 20
+DECIMAL_BYTES = 24
+_ZEROS = u64(0x3030303030303030)
 HIGH_BITS = u64(0x8080808080808080)
 
 
@@ -183,15 +184,26 @@ def move_spans(spans: Longs, distance: int, moved: LongsOut) -> None:
 
 
 @helper
+def _eight_digits(number: Any) -> Any:
+    """One digit in each byte, the first in the lowest. Each step splits every part of the word in two."""
+    fours = number // u64(10_000) | number % u64(10_000) << u64(32)
+    upper = fours * u64(10_486) >> u64(20) & u64(0x7F0000007F)
+    twos = upper | fours - upper * u64(100) << u64(16)
+    upper = twos * u64(103) >> u64(10) & u64(0x000F000F000F000F)
+    return upper | twos - upper * u64(10) << u64(8)
+
+
+@helper
 def write_decimal(text: Array, stop: int, bits: int, signed: bool) -> Any:
-    """Write an integer so that it ends at `stop`, and give its span. It takes at most DECIMAL_BYTES."""
+    """Write an integer so that it ends at `stop`, and give its span. It may overwrite DECIMAL_BYTES."""
     negative = signed and bits < 0
-    at, left = u64(stop), u64(0) - u64(bits) if negative else u64(bits)
-    while left >= u64(100):
-        pair, left, at = left % u64(100), left // u64(100), at - u64(2)
-        text[at], text[at + u64(1)] = u64(48) + pair // u64(10), u64(48) + pair % u64(10)
-    text[at - u64(2)], text[at - u64(1)] = u64(48) + left // u64(10), u64(48) + left % u64(10)
-    start = np.int64(at) - 1 - (left >= u64(10)) - negative
+    at, left = stop - 8, u64(0) - u64(bits) if negative else u64(bits)
+    while left >= u64(10**8):
+        store_word(text, at, _eight_digits(left % u64(10**8)) | _ZEROS)
+        at, left = at - 8, left // u64(10**8)
+    digits = _eight_digits(left)
+    store_word(text, at, digits | _ZEROS)
+    start = at + first_marked(digits | u64(1 << 56)) - negative
     if negative:
         text[u64(start)] = 45
-    return span_of(start, stop - start)  # type: ignore[arg-type]
+    return span_of(start, stop - start)

@@ -39,7 +39,11 @@ def notes_of(recipe: Recipe) -> Notes:
         notes = TypeAdapter(Notes).validate_python({"rows": 0, "missing": {}, "learnt": [], **recipe.notes})
     except ValidationError:
         notes = None
-    if notes is None or not all(_is_there(each, recipe) for each in notes["learnt"]):
+    if not (
+        notes
+        and notes["missing"].keys() <= recipe.plan.inputs.keys()
+        and all(_is_there(each, recipe) for each in notes["learnt"])
+    ):
         raise Invalid("The bundle is damaged: its notes on fitting do not describe its steps.", code="damaged_bundle")
     return notes
 
@@ -47,7 +51,7 @@ def notes_of(recipe: Recipe) -> Notes:
 def _is_there(learnt: Learnt, recipe: Recipe) -> bool:
     span = learnt.get("steps", [])
     steps = recipe.plan.steps[slice(*span)] if len(span) == 2 else []
-    return bool(steps) and learnt["name"] in steps[-1].targets
+    return bool(steps) and learnt["name"] in steps[-1].targets and set(learnt["columns"]) <= recipe.plan.inputs.keys()
 
 
 class Earlier:

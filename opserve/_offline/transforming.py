@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ops.errors import Invalid
 from opserve._offline.report import Lookup, Progress, Seen, no_progress
 from opserve._offline.sources import open_source, slices_of
 from opserve._offline.threads import in_order

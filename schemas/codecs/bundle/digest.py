@@ -29,10 +29,9 @@ def digest_of(definition: Mapping[str, Any], limits: Limits) -> str:
 
 
 def digest_of_outline(outline: Outline) -> str:
-    inputs = outline["inputs"]
-    # Members are sorted, but the order of the inputs counts.
-    listed = list(inputs.items()) if isinstance(inputs, dict) else inputs
-    return hashlib.sha256(_canonical(outline | {"inputs": listed})).hexdigest()
+    # Members are sorted, but the order of the inputs and of the outputs counts.
+    listed = {name: list(outline[name].items()) for name in ("inputs", "outputs") if isinstance(outline[name], dict)}
+    return hashlib.sha256(_canonical(outline | listed)).hexdigest()
 
 
 def name_of(constant: Value) -> str:

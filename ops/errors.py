@@ -95,7 +95,7 @@ def nearest(name: str, valid: Iterable[str]) -> str | None:
     near = near or [
         each
         for each in by_spelling
-        if (len(wanted) > 2 and wanted in each) or (wanted.startswith(each) and len(wanted) <= 2 * len(each))
+        if (len(wanted) > 2 and wanted in each) or (wanted.startswith(each) and (len(each) > 2 or len(wanted) < 3))
     ]
     return by_spelling[near[0]] if len(near) == 1 else None
 

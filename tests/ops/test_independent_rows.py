@@ -70,7 +70,11 @@ def compare(name, inputs, args, columns, seed):
         assert whole is None or bits(end_to_end(results)) == bits(whole), (seed, columns)
 
 
-INDEPENDENT = [name for name, operator in OPERATORS.items() if operator.independent_rows and name != "SplitRows"]
+INDEPENDENT = [
+    name
+    for name, operator in OPERATORS.items()
+    if operator.independent_rows and not operator.learns and name != "SplitRows"
+]
 
 
 @pytest.mark.parametrize("name", INDEPENDENT)

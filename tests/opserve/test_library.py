@@ -16,7 +16,7 @@ EXAMPLES = [
     pytest.param(name, example, id=f"{name}: {example.title}")
     for name, operator in OPERATORS.items()
     for example in operator.examples
-    if not (example.after or example.save)
+    if not (example.after or example.save or operator.learns)
 ]
 
 

@@ -20,6 +20,9 @@ def test_example(http, session, name, example):
         ok(http.post(f"/v1/ops/{example.after}?session={session}", json=first.body))
     inferred = http.post(f"/v1/ops/{name}/shape?session={session}", json=example.body)
     response = http.post(f"/v1/ops/{name}?session={session}", json=example.body)
+    if OPERATORS[name].learns:
+        assert (refused(response)["code"], "opserve fit" in response.text) == ("not_fitted", True)
+        return
     if example.fails:
         assert example.fails in refused(response)["detail"]
         return

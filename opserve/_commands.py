@@ -149,9 +149,16 @@ def _text_options(flags: argparse.Namespace) -> "TextOptions":
 
 @contextmanager
 def _workers(flags: argparse.Namespace) -> Iterator["Workers"]:
+    from opserve._offline.ray_cluster import connected
     from opserve._offline.workers import Threads
 
-    yield Threads(flags.threads)
+    if flags.ray is None:
+        yield Threads(flags.threads)
+        return
+    with connected(flags.ray, flags.threads):
+        from opserve._offline.ray import OnFiles
+
+        yield OnFiles()
 
 
 @contextmanager

@@ -22,6 +22,10 @@ def _is_frame_of(library: str, frame: object) -> bool:
     return isinstance(frame, getattr(sys.modules.get(library), "DataFrame", ()))
 
 
+def is_ray_dataset(data: object) -> bool:
+    return isinstance(data, getattr(sys.modules.get("ray.data"), "Dataset", ()))
+
+
 def as_frame(frame: Any) -> Any:
     """What is not one of the known kinds becomes an Arrow table."""
     if isinstance(frame, pa.Table | pa.RecordBatch) or _is_frame_of("pandas", frame) or _is_frame_of("polars", frame):

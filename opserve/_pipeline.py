@@ -113,13 +113,19 @@ class Pipeline:
         keep: Sequence[str] = (),
         **named: Any,
     ) -> Any:
-        """From a pandas, polars or Arrow frame to one of the same kind, with a column for each output.
+        """From a pandas, polars or Arrow frame, or a Ray dataset, to one of its kind, with a column for each output.
 
         The columns in `keep` follow, unchanged. A long frame is shared among the cores if its rows are independent.
         """
-        from opserve._frames import as_frame, columns_of, names_in, write_frame, write_outputs
+        from opserve._frames import as_frame, columns_of, is_ray_dataset, names_in, write_frame, write_outputs
 
-        frame, plan = as_frame(frame), self._giving(outputs)
+        plan = self._giving(outputs)
+        if is_ray_dataset(frame):
+            from opserve._offline.ray import transform_dataset
+            from opserve._offline.work import Work
+
+            return transform_dataset(frame, Work(self._recipe, plan.outputs, blobs or {}, named), keep)
+        frame = as_frame(frame)
         if len(frame) > _LONG_FRAME_ROWS:
             from opserve._offline.transforming import on_all_cores
             from opserve._offline.work import Work
@@ -135,13 +141,18 @@ class Pipeline:
     def fit(
         self, data: Any, /, *, extend: "Pipeline | None" = None, blobs: Mapping[str, Any] | None = None, **named: Any
     ) -> Self:
-        """Give the pipeline with what its steps learn from a frame, or from files, folders and globs.
+        """Give the pipeline with what its steps learn from a frame, a Ray dataset, or files, folders and globs.
 
         With `extend`, every id and statistic of that earlier pipeline stays, and only new keys are added.
         """
+        from opserve._frames import is_ray_dataset
         from opserve._offline.fitting import Fitting
 
         how = Fitting(extend._recipe if extend else None, blobs or {}, named)
+        if is_ray_dataset(data):
+            from opserve._offline.ray import OnDataset, no_rows_of
+
+            how.workers, data = OnDataset(data), no_rows_of(data)
         return self._from_recipe(how.fit(self._recipe, data))
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -56,7 +56,9 @@ class Application(FastAPI):
         before = self.openapi_schema
         document = super().openapi()
         if document is not before:
-            complete_document(document, [route for route in self.routes if isinstance(route, Route)])
+            complete_document(
+                document, [each for each in self.routes if isinstance(each, Route) and each.include_in_schema]
+            )
         return document
 
 

@@ -63,4 +63,5 @@ def _our_versions() -> str:
     return ", ".join((*packages, f"Python {platform.python_version()}"))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -11,7 +11,10 @@ import platformdirs
 PEERS = Path(__file__).parent / "peers"
 _CACHE = platformdirs.user_cache_path("opserve") / "peers"
 # Caffe2's last wheels are for Python 3.9, and Triton's wheel has a Python backend for 3.11.
-_PYTHON_OF = {"caffe2": "3.9"} | dict.fromkeys(("fastapi", "frameworks", "mlserver", "triton", "tritonclient"), "3.11")
+_OLDER_PYTHON, _USUAL_PYTHON = (
+    {"caffe2": "3.9"},
+    "3.11" | dict.fromkeys(("fastapi", "frameworks", "mlserver", "triton", "tritonclient"), "3.11"),
+)
 
 
 def python_of(peer: str) -> Path:
@@ -20,7 +23,9 @@ def python_of(peer: str) -> Path:
     python, installed = folder / "bin" / "python", folder / "installed.txt"
     if not installed.exists() or installed.read_text() != pins.read_text():
         print(f"Installing {peer} into {folder}", file=sys.stderr)
-        subprocess.run([_find_python(_PYTHON_OF[peer]), "-m", "venv", "--clear", folder], check=True)
+        subprocess.run(
+            [_find_python(_OLDER_PYTHON.get(peer, _USUAL_PYTHON)), "-m", "venv", "--clear", folder], check=True
+        )
         subprocess.run([python, "-m", "pip", "install", "-q", "--disable-pip-version-check", "-r", pins], check=True)
         shutil.copy(pins, installed)
     return python

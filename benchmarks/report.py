@@ -8,9 +8,11 @@ from pathlib import Path
 from benchmarks.results import Results, Row, tables
 
 SUITES = {
+    "offline": "Fitting and transforming",
     "http": "Over HTTP",
     "columns": "Columns of strings",
     "kernels": "Kernels",
+    "numeric": "Arithmetic and TopK",
     "frameworks": "The frameworks' hashes",
     "client": "The Python client",
     "store": "The store",

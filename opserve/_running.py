@@ -13,7 +13,7 @@ from ops.pipeline.tally import Tally
 from ops.tables.keytable import KeyTable
 from ops.tables.transaction import transaction_on
 from ops.values.foreign import release
-from ops.values.frames import Wanted
+from ops.values.frames import Frame, Wanted
 from ops.values.operands import BlobRef, Operand, Table, Value, require_complete, standalone
 from opserve._recipe import SHAPES
 from schemas.forms.values import read_operand
@@ -61,7 +61,7 @@ def run_plan(
     tally: Tally | None = None,
 ) -> Result:
     """If `finish` refuses the outputs, no table has changed."""
-    if frame is not None:
+    if frame is not None and not isinstance(frame, Frame):
         from opserve._frames import read_frame
 
         frame = read_frame(frame, plan.wanted, SHAPES)

@@ -244,7 +244,7 @@ def _without_nan(value: Any) -> Any:
 
 def run(bench: Bench) -> None:
     rig = Rig(bench)
-    for operator in OPERATORS.values():
+    for operator in (each for each in OPERATORS.values() if not each.learns):
         _sizes(rig, operator)
         for variation in VARIATIONS:
             _variation(rig, operator, variation)

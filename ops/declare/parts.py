@@ -40,6 +40,7 @@ class Input:
     # The answer depends on how its elements are ordered.
     ordered: bool = False
     # For a table: the function also works on Tables, with keys that have a row for each.
+    # For numbered inputs: it also takes one matrix of numbers in place of the list, and gives a result of that size.
     stacks: bool = False
     # It may be left out. Such an input comes last, and its parameter has the default None.
     optional: bool = False

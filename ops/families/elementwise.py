@@ -11,6 +11,7 @@ from ops.declare.arguments import Choice, DTypeName
 from ops.declare.operator import Operator, op
 from ops.declare.parts import Example, Input, typed
 from ops.kernels.arrays import Array
+from ops.kernels.moving import select
 from ops.kernels.text_order import compare_pairs
 from ops.tables.tables import distinct_strings
 from ops.values.broadcasting import broadcast
@@ -124,7 +125,7 @@ def where(
 ) -> Tensor:
     """Choose between x and y, element by element."""
     x, y = on_one_text((x, y))
-    return with_cells(x, np.where(condition, cells_of(x), cells_of(y)))
+    return with_cells(x, select(condition, cells_of(x), cells_of(y)))
 
 
 @op(

@@ -1,6 +1,7 @@
 """Put columns together. Along a later axis, a first axis of 1 repeats to fit: one user beside 200 candidates."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from ops.declare.operator import op
 from ops.declare.parts import TENSOR_OR_ROWS, Example, Input, in_rows
 from ops.errors import Invalid, show_shape
 from ops.kernels.arrays import Array
+from ops.kernels.moving import side_by_side
 from ops.values.axes import axis_of, replaced
 from ops.values.columns import Rows, as_rows, gather_runs, require_same_lengths
 from ops.values.spec import Shape, Spec, common_extent
@@ -154,10 +156,10 @@ def _stack_rule(x: list[Spec], *, axis: int) -> Spec:
 def _stack_tensors(x: Sequence[Tensor], axis: int) -> Tensor:
     x = on_one_text(x)
     cells = [cells_of(each) for each in x]
-    # Writing each input into its place would touch every cache line of the result once for each.
-    stacked = np.array(_to_one_batch(cells) if axis else cells)
-    order = (*range(1, axis + 1), 0, *range(axis + 1, stacked.ndim))
-    return with_cells(x[0], np.asarray(stacked.transpose(order), order="C"))
+    cells = _to_one_batch(cells) if axis else cells
+    if axis < cells[0].ndim:
+        return with_cells(x[0], np.stack(cells, axis))
+    return with_cells(x[0], side_by_side([each.ravel() for each in cells]).reshape(*cells[0].shape, len(x)))
 
 
 @op(
@@ -173,11 +175,15 @@ def _stack_tensors(x: Sequence[Tensor], axis: int) -> Tensor:
     ],
 )
 def stack(
-    x: Annotated[list[Any], _JOINED], *, axis: Annotated[int, Integer("Where the new axis goes.")] = 0
+    x: Annotated[list[Any], replace(_JOINED, stacks=True)],
+    *,
+    axis: Annotated[int, Integer("Where the new axis goes.")] = 0,
 ) -> Tensor | Rows:
     """Join inputs of one shape along a new axis.
 
     Rows of the same lengths stack their items, along axis 2 or later.
     """
+    if type(x) is np.ndarray:
+        return side_by_side(x) if axis % 2 else x
     axis %= len(x[0].shape) + 1
     return _on_items(_stack_tensors, x, axis) if type(x[0]) is Rows else _stack_tensors(x, axis)

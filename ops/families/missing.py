@@ -7,6 +7,7 @@ import numpy as np
 from ops.declare.operator import op
 from ops.declare.parts import Example, Input
 from ops.kernels.arrays import Array
+from ops.kernels.moving import select
 from ops.values.broadcasting import broadcast
 from ops.values.columns import Column, unmasked
 from ops.values.spec import Spec
@@ -37,7 +38,7 @@ def fill_missing(
 ) -> Tensor:
     """Replace each missing element."""
     values, value = on_one_text((unmasked(x)[0], value))
-    return with_cells(values, np.where(_present(x), cells_of(values), cells_of(value)))
+    return with_cells(values, select(_present(x), cells_of(values), cells_of(value)))
 
 
 @op(

@@ -10,17 +10,14 @@ from ops.declare.operator import op
 from ops.declare.parts import Example, Input, Output, lengths_of
 from ops.errors import Invalid
 from ops.kernels.arrays import INT32_MAX, Array
-from ops.kernels.jit import Buffer, Longs, kernel
+from ops.kernels.jit import Longs, kernel
+from ops.kernels.moving import BitRowsOut, Bits
 from ops.kernels.segments import offsets_of
 from ops.values.columns import Lengths, gather_runs
 from ops.values.dtypes import FLOATS, NAME_OF
 from ops.values.scalars import Scalar, read_scalar
 from ops.values.spec import Spec, common_extent
 from ops.values.strings import Strings, Tensor, cells_of, on_one_text, with_cells
-
-_WIDTHS = ("uint8", "uint16", "uint32", "uint64")
-Bits = Annotated[Array, Buffer(_WIDTHS)]
-BitRowsOut = Annotated[Array, Buffer(_WIDTHS, writable=True, rank=2)]
 
 
 def _padding(dtype: str, pad_minf: bool, pad_value: Scalar | None) -> Scalar:

@@ -112,7 +112,7 @@ def strip_ends(text: Bytes, spans: Longs, characters: Longs, stripped: LongsOut)
             start += length
         while start < stop:
             last = stop - 1
-            while text[u64(last)] & 0xC0 == 0x80:
+            while last > start and text[u64(last)] & 0xC0 == 0x80:
                 last -= 1
             if not _listed_length(text, last, stop, characters):
                 break

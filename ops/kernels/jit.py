@@ -39,6 +39,7 @@ LongsOut = Annotated[Array, Buffer(("int64",), writable=True)]
 IntsOut = Annotated[Array, Buffer(("int32",), writable=True)]
 Bytes = Annotated[Array, Buffer(("uint8",))]
 BytesOut = Annotated[Array, Buffer(("uint8",), writable=True)]
+Flags = Annotated[Array, Buffer(("bool",))]
 OptionalFlags = Annotated[Array | None, Buffer(("bool", None))]
 FlagsOut = Annotated[Array, Buffer(("bool",), writable=True)]
 

@@ -1,13 +1,13 @@
 """Strings in kernels. A string is a span of a buffer of UTF-8: its start and its length, in one int64."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from ops.kernels.arrays import Array
 from ops.kernels.hashing import mix
-from ops.kernels.intrinsics import copy_bytes, load_word, multiply_high, prefetch, store_word, trailing_zeros
-from ops.kernels.jit import Bytes, BytesOut, Ids, Longs, LongsOut, helper, kernel
+from ops.kernels.intrinsics import choose, copy_bytes, load_word, multiply_high, prefetch, store_word, trailing_zeros
+from ops.kernels.jit import Buffer, Bytes, BytesOut, Ids, Longs, LongsOut, helper, kernel
 
 u64 = np.uint64
 _LENGTH_BITS = u64(31)
@@ -36,8 +36,9 @@ def length_of(span: int) -> Any:
 def word_at(text: Array, at: int, length: int) -> Any:
     """The first `length` bytes from `at`, or eight of them, little-endian and padded with zeros."""
     if at + 8 <= len(text):
-        word = load_word(text, at)
-        return word if length >= 8 else word & ((u64(1) << u64(8 * length)) - u64(1))
+        # In two shifts, since one of 64 bits is undefined.
+        half = u64(4 * choose(length < 8, length, 8))
+        return load_word(text, at) & ~(~u64(0) << half << half)
     word = u64(0)
     for byte in range(min(length, len(text) - at)):
         word |= u64(text[u64(at + byte)]) << u64(8 * byte)
@@ -74,7 +75,11 @@ def shared_prefix(text: Array, span: int, other_text: Array, other: int) -> Any:
 
 @helper
 def same_text(text: Array, span: int, other_text: Array, other: int) -> Any:
-    return length_of(span) == length_of(other) and shared_prefix(text, span, other_text, other) == length_of(span)
+    """For strings of up to eight bytes, it takes no branch on the answer."""
+    length, alike = length_of(other), length_of(span) == length_of(other)
+    if length > 8:
+        return alike and shared_prefix(text, span, other_text, other) == length
+    return alike & (word_at(text, start_of(span), length) == word_at(other_text, start_of(other), length))
 
 
 @helper
@@ -162,6 +167,16 @@ def spans_between(offsets: Ids, spans: LongsOut) -> bool:
         spans[i] = span_of(offsets[i], offsets[i + 1] - offsets[i])
         all_bits |= offsets[i + 1] - offsets[i]
     return all_bits <= LONGEST_STRING
+
+
+@kernel
+def spans_of_views(views: Annotated[Array, Buffer(("uint32",))], spans: LongsOut) -> bool:
+    """False if some string is too long to be within its view."""
+    longest = np.uint32(0)
+    for i in range(len(spans)):
+        spans[i] = span_of(16 * i + 4, views[u64(4 * i)])
+        longest = max(longest, views[u64(4 * i)])
+    return longest <= 12
 
 
 @kernel

@@ -12,6 +12,7 @@ from ops.errors import Invalid
 from ops.kernels.segments import check_positions
 from ops.pipeline.account import Account
 from ops.pipeline.binding import Binding
+from ops.pipeline.dictionaries import on_entries
 from ops.pipeline.inference import TypedStep
 from ops.pipeline.lifting import items_of, lift, repeated_bytes, repeated_text
 from ops.pipeline.ordering import requiring_one_order
@@ -217,6 +218,13 @@ def _function_of(typed: TypedStep, *, ambiguous: bool) -> Callable[..., Any]:
         function = as_built_in(operator, args)
     if operator.repeats:
         function = partial(_in_groups, function, binding)
+    varying = [
+        (at, spec)
+        for at, spec in enumerate(typed.settled.specs.values())
+        if spec and spec.shape and spec.kind in ("tensor", "rows")
+    ]
+    if operator.elementwise and not typed.step.changed and [spec.dtype for _, spec in varying] == ["string"]:
+        function = on_entries(function, varying[0][0])
     if ambiguous:
         function = requiring_one_order(function, fields[0])
     return lift(function, fields) if typed.settled.lifted else function

@@ -93,7 +93,7 @@ class _Compiler:
         for group in groups:
             self._by_content |= {each.step.sources[name]: None for each in group for name in each.settled.by_content}
             if len(group) == 1:
-                self._compile_step(group[0], ambiguous=group[0].step in ambiguous)
+                self._compile_alone(group[0], ambiguous=group[0].step in ambiguous)
             else:
                 self._compile_group(group)
         outputs = [self._output(name) for name in plan.outputs.values()]
@@ -184,6 +184,34 @@ class _Compiler:
         if cast(Spec, self._known[name]).untyped:
             return self._derive([self._slot(name)], standalone, None)
         return self._slot(name)
+
+    def _compile_alone(self, typed: TypedStep, *, ambiguous: bool) -> None:
+        binding = typed.step.binding
+        if binding.operator.repeats and binding.inputs[0].declared.stacks:
+            names, spec = (
+                tuple(typed.step.sources[bound.name] for bound in binding.inputs),
+                typed.settled.specs[binding.inputs[0].name],
+            )
+            if self._stacked.get(names[0]) == names and spec and len(spec.shape) == 1 and spec.dtype != "string":
+                self._compile_on_matrix(typed.step, self._slots["stacked", names])
+                return
+        self._compile_step(typed, ambiguous=ambiguous)
+
+    def _compile_on_matrix(self, step: Step, source: int) -> None:
+        """The step takes just the results of like steps, which so need never be taken apart."""
+        function, target = partial(step.binding.operator.kernel, **step.args), self._new_slot()
+        self._slots.update({name: target for name in step.targets if name})
+
+        def act(values: list[Any], account: Account) -> bool:
+            size = values[source].nbytes
+            if account.worked + 2 * size > account.quiet and not account.admit(2 * size, size, size):
+                return False
+            values[target] = function(values[source])
+            account.worked += 2 * size
+            account.made += size
+            return True
+
+        self._emitted.append((act, step, [source, target]))
 
     def _compile_step(self, typed: TypedStep, *, ambiguous: bool) -> None:
         step, binding = typed.step, typed.step.binding

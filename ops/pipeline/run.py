@@ -72,7 +72,9 @@ class Run:
         else:
             grid = cast(Grid, given)
             self._key = (limits, blobs.types, grid.layout, size_class(grid.rows), *map(type_key, grid.beside.values()))
-        foresee = partial(_foresee, plan, given, blobs.values, limits) if len(plan.steps) > 1 else None
+        # Only where others wait for the machine is it worth refusing a run before its first steps have run.
+        looks_ahead = len(plan.steps) > 1 and meter is not UNMETERED
+        foresee = partial(_foresee, plan, given, blobs.values, limits) if looks_ahead else None
         self.account = Account(limits, meter, foresee)
         self.account.tally = tally
         self._start(self._remembered() or self._compile(stacking=True, remember=True))

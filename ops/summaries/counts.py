@@ -21,10 +21,10 @@ class Counts(Summary):
         self._counts = np.zeros(1, np.int64)
 
     def add(self, values: Column) -> None:
-        keys, valid = unmasked(values.ravel())
+        keys = unmasked(values)[0]
         if isinstance(keys, Strings) and keys.coded:
             entries, codes = keys.coded
-            times = np.bincount(codes if valid is None else codes[valid], minlength=len(entries))
+            times = np.bincount(codes, minlength=len(entries))
             used = times.nonzero()[0]
             self._count(entries[used], times[used])
         else:

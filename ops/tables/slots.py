@@ -11,13 +11,22 @@ import numpy as np
 
 from ops.kernels.arrays import Array
 from ops.kernels.hashing import mix
-from ops.kernels.intrinsics import WORDS_PER_LINE, array_at, mark_candidates, multiply_high, prefetch, trailing_zeros
-from ops.kernels.jit import Buffer, Longs, LongsOut, helper, kernel
+from ops.kernels.intrinsics import (
+    WORDS_PER_LINE,
+    array_at,
+    choose,
+    mark_candidates,
+    multiply_high,
+    prefetch,
+    trailing_zeros,
+)
+from ops.kernels.jit import Buffer, Flags, Longs, LongsOut, helper, kernel
 from ops.kernels.text import append_text, hash_text, length_of, same_text, span_of, start_of, u64
 
 SLOTS_PER_KEY = 2
-_AHEAD = 48
-_END_OF_LINE = u64(1 << WORDS_PER_LINE)
+_AHEAD, _BLOCK = 48, 128
+_LAST_OF_LINE = u64(1 << WORDS_PER_LINE - 1)
+_CACHED_KEYS = 4096
 # What `find` needs of a table: the address and length of its slots, rows and text, its mask and its rows' width.
 LOCATION_CELLS = 8
 
@@ -25,7 +34,6 @@ Slots = Annotated[Array, Buffer(("uint32",), writable=True)]
 Cells = Annotated[Array, Buffer(("int64",), writable=True, rank=2)]
 Text = Annotated[Any, Buffer(("uint8", None))]
 TextOut = Annotated[Any, Buffer(("uint8", None), writable=True)]
-Flags = Annotated[Array, Buffer(("bool",))]
 # In step with Text, these give every pairing of a kind of key and a value dtype.
 ValuesOut = Annotated[Array, Buffer(("int32", "int32", "int64", "int64"), writable=True)]
 
@@ -72,9 +80,9 @@ def _first_candidate(slots: Array, mask: int, hashed: Any) -> Any:
     """The first slot that is free or has the hash's tag. The rest of the home's line is tried without a branch."""
     slot, tag = _home(slots, hashed), _tag(hashed, mask)
     within = slot % u64(WORDS_PER_LINE)
-    if slot + u64(WORDS_PER_LINE) < u64(len(slots)):
-        slot += trailing_zeros((mark_candidates(slots, slot - within, tag, mask) | _END_OF_LINE) >> within)
-    while (slots[slot] != 0) & ((slots[slot] ^ tag) > mask):
+    if slot - within + u64(WORDS_PER_LINE) <= u64(len(slots)):
+        slot += trailing_zeros((mark_candidates(slots, slot - within, tag, mask) | _LAST_OF_LINE) >> within)
+    while choose(slots[slot] != 0, slots[slot] ^ tag, 0) > mask:
         slot = _next(slots, slot)
     return slot
 
@@ -112,35 +120,39 @@ def find(
     """Each table in turn is asked for an equal share of the keys. `usable` and `values` may be empty."""
     tables = len(locations) // LOCATION_CELLS
     count = len(keys) // tables
-    ahead, stages = min(_AHEAD, count), 2 if text is None else 3
     for table in range(tables):
-        where, first = locations[table * LOCATION_CELLS :], u64(table * count)
+        where = locations[table * LOCATION_CELLS :]
         slots, mask = array_at(where[0], (where[1],), np.uint32), where[6]
         rows = array_at(where[2], (where[3], where[7]), np.int64)
         stored_text = array_at(where[4], (where[5],), np.uint8)
-        # A key passes each stage some turns after the last, so that its slot, its row and its text arrive meanwhile.
-        for turn in range(count + stages * ahead):
-            if turn < count:
-                i = first + u64(turn)
+        is_large = len(rows) > _CACHED_KEYS
+        # A block passes each stage before the next, so that its slots, rows and text arrive meanwhile.
+        # No branch depends on whether a key is found, or missing.
+        for start in range(table * count, (table + 1) * count, _BLOCK):
+            block = range(u64(start), u64(min(start + _BLOCK, (table + 1) * count)))
+            for i in block:
                 hashed = _hash(keys[i], text, seed)
                 positions[i] = hashed
                 prefetch(slots, _home(slots, hashed))
-            if u64(turn - ahead) < u64(count):
-                i = first + u64(turn - ahead)
-                positions[i] = (slots[_first_candidate(slots, mask, u64(positions[i]))] & mask) - 1
-                prefetch(rows, positions[i] * rows.shape[1])
-            if text is not None and u64(turn - 2 * ahead) < u64(count):
-                position = positions[first + u64(turn - 2 * ahead)]
-                prefetch(stored_text, start_of(rows[u64(max(position, 0)), 0]))
-            if u64(turn - stages * ahead) < u64(count):
-                i = first + u64(turn - stages * ahead)
-                position = -1 if len(usable) and not usable[i] else positions[i]
-                if position >= 0 and not _is_same(rows[u64(position), 0], stored_text, keys[i], text):
-                    slot = _probe(slots, mask, rows, stored_text, keys[i], text, _hash(keys[i], text, seed))
-                    position = (slots[slot] & mask) - 1
+            for i in block:
+                position = (slots[_first_candidate(slots, mask, u64(positions[i]))] & mask) - 1
                 positions[i] = position
-                if len(values):
-                    values[i] = rows[u64(position), 1] if position >= 0 else absent
+                prefetch(rows, position * rows.shape[1])
+            if text is not None and is_large:
+                for i in block:
+                    prefetch(stored_text, start_of(rows[u64(max(positions[i], 0)), 0]))
+            for i in block:
+                position = positions[i]
+                stored = choose(position >= 0, rows[u64(max(position, 0)), 0], 0)
+                if choose(_is_same(stored, stored_text, keys[i], text), -1, position) >= 0:
+                    slot = _probe(slots, mask, rows, stored_text, keys[i], text, _hash(keys[i], text, seed))
+                    positions[i] = (slots[slot] & mask) - 1
+            if len(usable):
+                for i in block:
+                    positions[i] |= np.int64(usable[i]) - 1
+            if len(values):
+                for i in block:
+                    values[i] = choose(positions[i] >= 0, rows[u64(max(positions[i], 0)), 1], absent)
 
 
 @kernel

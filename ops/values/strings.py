@@ -30,8 +30,8 @@ class Strings:
     def __init__(self, spans: Array, text: Array) -> None:
         self.spans, self.text, self.shape = spans, text, spans.shape
         self._text_bytes: int | None = None
-        # Where the strings came as a dictionary: its entries, and each string's number among them.
-        self.coded: tuple[Strings, Array] | None = None
+        # If they came as a dictionary: its entries, which may be missing, and each string's number among them.
+        self.coded: tuple[Any, Array] | None = None
 
     @classmethod
     def between(cls, offsets: Array, text: Array) -> "Strings":

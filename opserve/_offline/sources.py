@@ -75,7 +75,10 @@ def open_source(
         frame = as_frame(data)
         for name in inputs.keys() - set(names_in(frame)):
             raise Invalid(f"The pipeline needs the column {quote(name)}.", f"inputs.{name}", code="missing")
-        return slices_of(columns_of(frame, list(inputs), plan.wanted))
+        table = columns_of(frame, list(inputs), plan.wanted)
+        # Bytes that are not text must not get into a vocabulary.
+        table.validate(full=True)
+        return slices_of(table)
     parts = find_parts(data if isinstance(data, list | tuple) else [data], options or TextOptions())
     types = {name: _arrow_type(name, declared) for name, declared in inputs.items() if declared}
     check_columns(parts, types)

@@ -13,8 +13,8 @@ from ops.pipeline.inference import Known, infer_steps
 from ops.pipeline.inputs import check_names
 from ops.pipeline.plan import Plan
 from ops.pipeline.tally import Tally
+from ops.values.arrow.frame import ArrowFrame
 from ops.values.operands import Value
-from opserve._frames import read_frame
 from opserve._recipe import SHAPES, Recipe
 from opserve._running import read_blob, read_input, run_plan
 from schemas.files.base import Batch
@@ -63,7 +63,7 @@ class Work:
                 detail = f"Supply the blob {quote(reference.name)}, in `blobs` or with --blob."
                 raise Invalid(detail, reference.field, code="missing")
         beside = {name: read_input(each, plan, name) for name, each in self.beside.items()}
-        inputs = read_frame(no_rows, plan.wanted, SHAPES).select(plan.wanted, beside, lambda size: None)
+        inputs = _as_frame(no_rows).select(plan.wanted, beside, lambda size: None)
         check_names(plan, inputs)
         roots = specs_of_roots(plan, inputs, [self.blobs[reference.name] for reference in plan.blobs.values()])
         require_independent_rows(plan, roots, self.columns)
@@ -72,7 +72,7 @@ class Work:
         return known
 
     def run(self, table: pa.Table, tally: Tally | None = None) -> Mapping[str, Value]:
-        return run_plan(self.plan, self.beside, table, self.blobs, lambda outputs: outputs, tally)
+        return run_plan(self.plan, self.beside, _as_frame(table), self.blobs, lambda outputs: outputs, tally)
 
     def blaming(self, batch: Batch, use: Callable[[pa.Table], Result]) -> Result:
         """An error names the first row that `use` refuses, and the columns that the faulty value comes from."""
@@ -87,6 +87,11 @@ class Work:
         place = batch.where(row) if row is not None else f"{batch.where(0)} or later"
         named = f", column{'s' * (len(columns) > 1)} {', '.join(map(quote, columns))}" if columns else ""
         raise type(cause)(f"{place}{named}: {cause.detail}", code=cause.code)
+
+
+def _as_frame(table: pa.Table) -> ArrowFrame:
+    """Arrow has made it, in this process."""
+    return ArrowFrame(table.column_names, table.select, SHAPES, sound=True)
 
 
 def _first_refused(table: pa.Table, use: Callable[[pa.Table], object], refusal: Refusal) -> tuple[int | None, Refusal]:

@@ -125,10 +125,16 @@ class ParquetPart(Part):
         if unchanged:
             return cast_or_refuse(cells, kind, f"does not fit {kind}")
         if not (is_text(kind) and holds_bytes(cells.type)):
-            return cells
+            return _with_sound_text(cells)
         if cells.type == pa.uuid():
             return _uuids_as_text(cells)
         return decode(cells.cast(pa.binary()), "is not UTF-8; store such bytes as hex or base64")
+
+
+def _with_sound_text(cells: pa.Array) -> pa.Array:
+    """Arrow does not check that a file's strings are UTF-8."""
+    (cells.dictionary if pa.types.is_dictionary(cells.type) else cells).validate(full=True)
+    return cells
 
 
 def parquet_parts(path: Path) -> list[Part]:

@@ -21,8 +21,9 @@ Fetch = Callable[[list[int]], pa.Table]
 class ArrowFrame(Frame):
     """Only the columns that are needed are fetched, so the others may be of any type."""
 
-    def __init__(self, names: Sequence[Any], fetch: Fetch, limits: ShapeLimits) -> None:
-        self._names, self._fetch, self._limits = names, fetch, limits
+    def __init__(self, names: Sequence[Any], fetch: Fetch, limits: ShapeLimits, *, sound: bool = False) -> None:
+        """The content of `sound` columns is not validated."""
+        self._names, self._fetch, self._limits, self._sound = names, fetch, limits, sound
 
     def select(
         self, wanted: Mapping[str, Wanted], beside: Mapping[str, Any], reserve: Callable[[int], None]
@@ -37,7 +38,7 @@ class ArrowFrame(Frame):
         if not positions:
             return dict(beside)
         table, reader = self._fetch(list(positions.values())), ColumnReader(self._limits, reserve)
-        reader.validate(table, "inputs.")
+        reader.validate(table, "inputs.", full=not self._sound)
         return _Columns(table, reader, wanted, beside)
 
 

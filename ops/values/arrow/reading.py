@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from ops.errors import Invalid, TooLarge, show_shape
 from ops.kernels.arrays import INT32_MAX, Array
+from ops.kernels.moving import select
+from ops.kernels.text import LONGEST_TEXT, spans_of_views
 from ops.values.arrow import layouts
 from ops.values.arrow.layouts import bits_in, element_type, numbers_in, validity_of, viewed_bytes
 from ops.values.casting import convert_exactly
@@ -53,14 +55,14 @@ class ColumnReader:
             raise TooLarge(detail, field)
         self._reserve(size)
 
-    def validate(self, table: pa.Table, prefix: str) -> None:
+    def validate(self, table: pa.Table, prefix: str, *, full: bool = True) -> None:
         """Only columns that have passed this may be read. Raises ArrowInvalid for broken buffers."""
         for position, (name, column_type) in enumerate(zip(table.column_names, table.schema.types, strict=True)):
-            if element_type(column_type, self._limits.max_rank, prefix + name) == layouts.STRING_VIEW:
+            if element_type(column_type, self._limits.max_rank, prefix + name) == layouts.STRING_VIEW and full:
                 column = table.column(position)
                 column.validate()
                 self.admit(sum(map(viewed_bytes, column.chunks)), prefix + name)
-        table.validate(full=True)
+        table.validate(full=full)
 
     def read(self, column: pa.ChunkedArray, wants: Wanted, field: str) -> Operand:
         chunks = [chunk for chunk in column.chunks if len(chunk)] or [pa.nulls(0, column.type)]
@@ -136,23 +138,32 @@ class ColumnReader:
         if kind == layouts.BOOL:
             return _with_gaps(bits_in(array.buffers()[1], array.offset, count), validity_of(array))
         if kind == layouts.DICTIONARY:
-            codes, valid = unmasked(self._tensor(array.indices, (), field))
-            entries = self._tensor(array.dictionary, (), field)
-            if not len(entries):
-                return Nulls((count,)).to(NAME_OF[entries.dtype])
-            column = _with_gaps(self._picked(entries, cast(Array, codes), field), valid)
-            if isinstance(entries, Strings):
-                cast(Strings, unmasked(column)[0]).coded = entries, cast(Array, codes)
-            return column
+            return self._decoded(array, field)
         if kind == layouts.RUN_ENDS:
             ends = cast(Array, self._tensor(array.run_ends, (), field)).astype(np.int64)
             repeats = np.diff((ends - array.offset).clip(0, count), prepend=0)
             return self._picked(self._tensor(array.values, (), field), np.arange(len(ends)).repeat(repeats), field)
-        return _strings(array.cast(pa.large_string()) if kind == layouts.STRING_VIEW else array)
+        return _viewed_strings(array) if kind == layouts.STRING_VIEW else _strings(array)
+
+    def _decoded(self, array: pa.Array, field: str) -> Column:
+        entries, valid = self._tensor(array.dictionary, (), field), validity_of(array)
+        codes = numbers_in(array.buffers()[1], layouts.NUMERIC[array.type.index_type.id], array.offset, len(array))
+        self.admit(8 * len(codes), field)
+        codes = codes.astype(np.intp, copy=False)
+        if valid is not None:
+            # A null gets an entry of its own.
+            entries = self._joined([entries, Nulls((1,)).to(NAME_OF[entries.dtype])], field)
+            codes = select(valid, codes, np.array(len(entries) - 1))
+        values, has_value = unmasked(entries)
+        picked = self._picked(values, codes, field)
+        if isinstance(picked, Strings):
+            picked.coded = entries, codes
+        return masked(cast(Tensor, picked), has_value.take(codes) if array.dictionary.null_count else valid)  # type: ignore[union-attr]
 
     def _picked(self, column: Column, positions: Array, field: str) -> Column:
         self._admit_elements(len(positions) * (column.size // max(len(column), 1)), _ELEMENT_BYTES, field)
-        values, valid = unmasked(column[positions])
+        values, valid = unmasked(column)
+        values, valid = values.take(positions, 0), None if valid is None else valid.take(positions, 0)
         if isinstance(values, Strings):
             # The text is shared for now, but whatever reads or keeps the strings pays for each.
             self.admit(values.text_bytes, field)
@@ -219,6 +230,15 @@ def _strings(array: pa.Array) -> Column:
     return _with_gaps(strings, validity_of(array))
 
 
+def _viewed_strings(array: pa.Array) -> Column:
+    """A view is 16 bytes: a length, and then the string itself if that fits."""
+    views = numbers_in(array.buffers()[1], NUMPY["uint32"], 4 * array.offset, 4 * len(array))
+    spans = np.empty(len(array), np.int64)
+    if views.nbytes > LONGEST_TEXT or not spans_of_views(views, spans):
+        return _strings(array.cast(pa.large_string()))
+    return _with_gaps(Strings(spans, views.view(np.uint8)), validity_of(array))
+
+
 def _with_gaps(column: Column, valid: Array | None) -> Column:
     """Arrow may keep anything beneath a null, and our kernels expect a zero."""
     if valid is None:
@@ -226,5 +246,5 @@ def _with_gaps(column: Column, valid: Array | None) -> Column:
     values: Tensor
     values, already = unmasked(column)
     cells: Any = cells_of(values)
-    cleared = with_cells(values, np.where(valid, cells, cells.dtype.type(0)))
+    cleared = with_cells(values, select(valid, cells, np.zeros((), cells.dtype)))
     return masked(cleared, valid if already is None else valid & already)

@@ -31,10 +31,10 @@ bench: .venv/tools-installed
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/server-installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable .
+.venv/server-installed: pyproject.toml client/pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable . --editable './client[files]'
 	touch $@
 
-.venv/tools-installed: .venv/server-installed client/pyproject.toml
-	$(INSTALL) --editable '.[dev]' --editable './client[files]'
+.venv/tools-installed: .venv/server-installed
+	$(INSTALL) --editable '.[dev]'
 	touch $@

@@ -11,10 +11,7 @@ import platformdirs
 PEERS = Path(__file__).parent / "peers"
 _CACHE = platformdirs.user_cache_path("opserve") / "peers"
 # Caffe2's last wheels are for Python 3.9, and Triton's wheel has a Python backend for 3.11.
-_OLDER_PYTHON, _USUAL_PYTHON = (
-    {"caffe2": "3.9"},
-    "3.11" | dict.fromkeys(("fastapi", "frameworks", "mlserver", "triton", "tritonclient"), "3.11"),
-)
+_OLDER_PYTHON, _USUAL_PYTHON = {"caffe2": "3.9"}, "3.11"
 
 
 def python_of(peer: str) -> Path:

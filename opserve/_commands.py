@@ -31,7 +31,7 @@ def add_commands(commands: Any) -> None:
 
     fit = command("fit", _fit, "Learn a pipeline's vocabularies and statistics from data, and write a bundle.")
     fit.add_argument("pipeline", type=Path, metavar="PIPELINE.json", help="The pipeline as it was written.")
-    fit.add_argument("data", nargs="*", metavar="DATA", help=_DATA)
+    fit.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
     fit.add_argument("-o", "--output", type=Path, required=True, metavar="BUNDLE", help="The file to write.")
     fit.add_argument("--extend", type=Path, metavar="OLD", help="Keep this bundle's ids and statistics, and add keys.")
     transform = command("transform", _transform, "Run a bundle on data, and write Parquet in the same row order.")

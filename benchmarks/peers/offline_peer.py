@@ -29,7 +29,8 @@ def fit_polars():
 
 
 def fit_duckdb():
-    query = "SELECT {0} FROM read_parquet($1) WHERE {0} NOT NULL GROUP BY {0} HAVING count() >= $2 ORDER BY count() DESC, {0}"
+    query = "SELECT {0} FROM read_parquet($1) WHERE {0} IS NOT NULL GROUP BY {0} HAVING count() >= $2"
+    query += " ORDER BY count() DESC, {0}"
     parameters = [made["path"], made["min_count"]]
     made["duckdb"] = [duckdb.execute(query.format(name), parameters).to_arrow_table() for name in made["ids"]]
 

@@ -200,11 +200,15 @@ _SPECIAL: dict[tuple[str, str], Callable[[Inputs], Array]] = {
     ("MultiHot", "weights"): lambda inputs: _in_bags(inputs, inputs.ranks(100).astype(np.float32)),
     ("SparseMultiHot", "ids"): lambda inputs: _in_bags(inputs, inputs.ranks(2**20)),
     ("SparseMultiHot", "weights"): lambda inputs: _in_bags(inputs, inputs.ranks(100).astype(np.float32)),
+    ("GatherElements", "indices"): lambda inputs: inputs.ranks(inputs.count),
     ("IndexLoad", "items"): lambda inputs: inputs.keys(np.arange(inputs.count)),
 }
 # Without a limit, one long row would pad all the others to its length.
 _ARGS: dict[str, dict[str, Any]] = {
     "PackSegments": {"max_length": _ROW_LENGTH},
+    "TopK": {"k": 10},
+    **{f"Reduce{each}": {"axis": 0} for each in ("Sum", "Mean", "Min", "Max")},
+    **{name: {"axis": 0} for name in ("Slice", "Concat")},
     "MultiHot": {"counts": True},
     "Hash": {"like": "keras.Hashing", "return_signs": False},
 }

@@ -183,7 +183,7 @@ def stack(
 
     Rows of the same lengths stack their items, along axis 2 or later.
     """
-    if type(x) is np.ndarray:
+    if isinstance(x, np.ndarray):
         return side_by_side(x) if axis % 2 else x
     axis %= len(x[0].shape) + 1
     return _on_items(_stack_tensors, x, axis) if type(x[0]) is Rows else _stack_tensors(x, axis)

@@ -176,7 +176,7 @@ def spans_of_views(views: Annotated[Array, Buffer(("uint32",))], spans: LongsOut
     for i in range(len(spans)):
         spans[i] = span_of(16 * i + 4, views[u64(4 * i)])
         longest = max(longest, views[u64(4 * i)])
-    return longest <= 12
+    return bool(longest <= 12)
 
 
 @kernel

@@ -14,7 +14,7 @@ from ops.summaries.summary import Summary
 from ops.values.spec import Spec
 from opserve._offline.extending import Earlier, Learnt
 from opserve._offline.report import Progress, Seen, no_progress
-from opserve._offline.sources import Source, is_files, open_source
+from opserve._offline.sources import Source, open_source
 from opserve._offline.summing import Feed, Summing
 from opserve._offline.work import Work
 from opserve._offline.workers import Threads, Workers
@@ -37,12 +37,10 @@ class Fitting:
     def fit(self, recipe: Recipe, data: Any) -> Recipe:
         plan = recipe.plan
         learners = [step for step in plan.steps if step.binding.operator.learns]
-        if not learners:
-            if self.extend:
-                raise Invalid("No step learns, so there is nothing to extend; give the pipeline as it was written.")
+        if self.extend and not learners:
+            raise Invalid("No step learns, so there is nothing to extend; give the pipeline as it was written.")
+        if not learners and all(plan.inputs.values()):
             return recipe
-        if is_files(data) and not data:
-            raise Invalid(f"{learners[0].place} learns from data, and none is given.")
         # Without declared types, a server would guess those of JSON, and so might round other than here.
         needed = {name: name for name in plan.inputs if not plan.inputs[name]}
         needed |= {name: name for step in learners for name in plan.inputs_behind(step.sources["x"])}

@@ -128,7 +128,7 @@ def test_a_refusal_names_its_cause_and_leaves_the_old_output(run, tmp_path, make
         (["show", "rows.csv"], "rows.csv: This is not a bundle"),
         (["show", "absent.opserve"], "No such file"),
         (["fit", "broken.json", "rows.csv", "-o", "x"], "broken.json is not UTF-8 JSON"),
-        (["fit", "p.json", "-o", "x"], "none is given"),
+        (["fit", "p.json", "-o", "x", "absent/"], "absent: No such file or folder"),
         (["transform", "p.json", "rows.csv", "-o", "x"], "fit the pipeline first"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The manual's tutorial, through the Python client: python examples/tutorial.py [URL]"""
+"""The pipeline of docs/sessions.md, through the Python client: python examples/histories.py [URL]"""
 
 import json
 import sys
@@ -11,7 +11,7 @@ from opserve_client import Client, Index
 pipeline = json.loads(Path(__file__).with_name("features.json").read_text())
 
 with Client(sys.argv[1] if len(sys.argv) > 1 else "http://127.0.0.1:8000") as client:
-    session = client.session("tutorial")
+    session = client.session("films")
     session.put("movie_rows", {318: 1, 356: 2, 593: 3})
     session.put("embeddings", np.array([[0, 0], [1, 0], [0, 1], [2, 2]], np.float32))
     session.put("tag_ids", Index(np.array([], str)))

@@ -20,7 +20,7 @@ from opserve_client import (
     VersionMismatch,
     _operations,
 )
-from tests.operators import OPERATORS
+from tests.operators import SERVED
 from tests.servers import Server
 
 LOOK_UP = {
@@ -34,7 +34,7 @@ LOOK_UP = {
 
 @pytest.fixture
 def pipeline():
-    (output,) = OPERATORS["Gather"].outputs
+    (output,) = SERVED["Gather"].outputs
     first, second = LOOK_UP["steps"]
     return LOOK_UP | {"steps": [first, second | {"outputs": {output: "scores"}}], "outputs": ["scores"]}
 
@@ -195,7 +195,7 @@ def test_keys_and_limits(connect, guarded):
 
 
 def test_the_catalogue_has_every_operator(client):
-    assert client.operators().keys() == OPERATORS.keys()
+    assert client.operators().keys() == SERVED.keys()
 
 
 def test_the_client_needs_neither_the_server_nor_the_extra():

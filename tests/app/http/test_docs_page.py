@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from app.http.docs import add_docs
 from tests.app.http.test_openapi import EXAMPLES, OPERATIONS, with_prerequisites
 from tests.calls import blob_path, map_of, ok
-from tests.operators import OPERATORS
+from tests.operators import SERVED
 from tests.servers import Nginx, Server, free_port, need_program
 
 PATIENCE = 60_000
@@ -151,7 +151,7 @@ def test_operators_are_grouped_by_family(page):
         """sections => sections.flatMap(section => [...section.querySelectorAll(".opblock-summary-path")]
             .map(path => [path.dataset.path, section.querySelector(".opblock-tag").dataset.tag]))"""
     )
-    assert dict(shown).items() >= {f"/v1/ops/{name}": operator.family for name, operator in OPERATORS.items()}.items()
+    assert dict(shown).items() >= {f"/v1/ops/{name}": operator.family for name, operator in SERVED.items()}.items()
 
 
 def test_examples_succeed_under_try_it_out(page, new_server):

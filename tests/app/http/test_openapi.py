@@ -10,7 +10,7 @@ from openapi_spec_validator import validate
 
 from opserve import create_app
 from tests.calls import ok
-from tests.operators import OPERATORS
+from tests.operators import SERVED
 
 APPLICATION = create_app()
 DOCUMENT = APPLICATION.openapi()
@@ -84,7 +84,7 @@ def test_operation_ids_are_stable():
         getModelVersionConfig getModelVersionReady getServerLive getServerReady getServer listModels
         getLive getReady getMetrics getPipelineSignature getPipelineHistory deletePipelineHistory rollBackPipeline
     """
-    assert OPERATIONS.keys() == {*OPERATORS, *others.split()}
+    assert OPERATIONS.keys() == {*SERVED, *others.split()}
     assert len(OPERATIONS) == sum(isinstance(route, APIRoute) for route in APPLICATION.routes)
 
 

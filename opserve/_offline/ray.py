@@ -83,8 +83,11 @@ def _shares_of(parts: Sequence[Any]) -> list[_Share]:
 
 def _run_shares(task: Callable[[Any, _Share], Any], job: object, shares: Sequence[_Share], advance: Advance) -> Any:
     items = ray.data.from_items([{"share": pickle.dumps(each)} for each in shares], override_num_blocks=len(shares))
-    if items.context.execution_no_progress_timeout_s > 0:
-        items.context.execution_no_progress_timeout_s += max(each.size for each in shares) / _SLOWEST_BYTES_A_SECOND
+    context = items.context
+    # So the results come in the shares' order, and the fault that is raised is the data's first.
+    context.execution_options.preserve_order, context.max_errored_blocks = True, 0
+    if context.execution_no_progress_timeout_s > 0:
+        context.execution_no_progress_timeout_s += max(each.size for each in shares) / _SLOWEST_BYTES_A_SECOND
     results = _results(items, lambda job, block: task(job, pickle.loads(block["share"][0].as_py())), job)
     for share, result in zip(shares, results, strict=True):
         yield result
@@ -92,7 +95,7 @@ def _run_shares(task: Callable[[Any, _Share], Any], job: object, shares: Sequenc
 
 
 def _results(dataset: ray.data.Dataset, task: Callable[[Any, pa.Table], Any], job: object) -> Iterator[Any]:
-    """What the task gives for each block, in order. So the fault that is raised is the data's first."""
+    """What the task gives for each block."""
     sent = _send(job)
 
     def attempt(block: pa.Table) -> pa.Table:
@@ -103,19 +106,13 @@ def _results(dataset: ray.data.Dataset, task: Callable[[Any, pa.Table], Any], jo
             result = fault
         return pa.table({"result": pa.array([pickle.dumps(result)], pa.large_binary())})
 
-    done = _in_order(dataset.map_batches(attempt, batch_size=None, batch_format="pyarrow"))
-    done.context.max_errored_blocks = 0
+    done = dataset.map_batches(attempt, batch_size=None, batch_format="pyarrow")
     for block in done.iter_batches(batch_size=None, batch_format="pyarrow"):
         # Ray passes an empty block on as it is.
         for cell in block["result"] if len(block) else ():
             if isinstance(result := pickle.loads(cell.as_buffer()), Exception):
                 raise result
             yield result
-
-
-def _in_order(dataset: ray.data.Dataset) -> ray.data.Dataset:
-    dataset.context.execution_options.preserve_order = True
-    return dataset
 
 
 def _send(job: object) -> Any:
@@ -198,20 +195,40 @@ def transform_dataset(dataset: ray.data.Dataset, work: Work, keep: Sequence[str]
             yield transforming(batch).table
 
     needed = dataset.select_columns(list(dict.fromkeys([*work.columns, *keep])))
-    return _in_order(needed.map_batches(transform, batch_size=None, batch_format="pyarrow"))
+    return needed.map_batches(transform, batch_size=None, batch_format="pyarrow")
 
 
 def no_rows_of(dataset: ray.data.Dataset) -> pa.Table:
     schema = dataset.schema()
     if schema is None:
         raise Invalid("The dataset is empty, and has no columns.")
-    if isinstance(schema.base_schema, pa.Schema):
-        return schema.base_schema.empty_table()
     # pandas does not say what its objects are.
-    return dataset.take_batch(1024, batch_format="pyarrow")[:0]
+    is_arrow = isinstance(schema.base_schema, pa.Schema)
+    table = schema.base_schema.empty_table() if is_arrow else dataset.take_batch(1024, batch_format="pyarrow")[:0]
+    return _without_tensors(table, table.column_names)
 
 
 def _read_block(job: Summing | Transforming, block: pa.Table) -> Iterator[Batch]:
-    for part in slices_of(block).parts:
+    for part in slices_of(_without_tensors(block, job.work.columns)).parts:
         for batch in job.batches_of(part):
             yield replace(batch, origin="In a block of the dataset, row")
+
+
+def _without_tensors(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    """Ray has types of its own for columns of numpy arrays. They become lists."""
+    for at, field in enumerate(table.schema):
+        if field.name in names and isinstance(field.type, pa.BaseExtensionType) and hasattr(field.type, "shape"):
+            table = table.set_column(at, field.name, _as_lists(table.column(at).combine_chunks()))
+    return table
+
+
+def _as_lists(tensors: pa.ExtensionArray) -> pa.Array:
+    shape = tuple(tensors.type.shape)
+    if None in shape:
+        return tensors.storage.field("data") if shape == (None,) else tensors
+    if 0 in shape:
+        return tensors.storage
+    lists = tensors.storage.flatten()
+    for size in reversed(shape):
+        lists = pa.FixedSizeListArray.from_arrays(lists, size)
+    return lists

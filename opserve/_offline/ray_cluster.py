@@ -1,18 +1,20 @@
 """The commands' connection to Ray: to a cluster, or to one that is started here and reaches nothing else."""
 
+import io
 import logging
 import os
 import secrets
 import socket
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 from app.errors import StartupError
 
 _CONNECT_SECONDS = 10
+_SILENT = logging.CRITICAL
 # Ray reads these when it is imported, and its processes inherit them.
 _LOCAL = {
     # On any system, this is what keeps Ray to loopback. Given that address, it would look up the public one instead.
@@ -45,13 +47,15 @@ def connected(address: str, cores: int | None) -> Iterator[None]:
     for name in ("ray", "ray.data"):
         for handler in logging.getLogger(name).handlers:
             if isinstance(handler, logging.StreamHandler):
-                handler.setLevel(logging.CRITICAL)
+                handler.setLevel(_SILENT)
     warnings.filterwarnings("ignore", module=r"ray\b")
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     try:
-        ray.init(address, num_cpus=cores, include_dashboard=False, log_to_driver=False, logging_level=logging.CRITICAL)
-        yield
+        # Whatever it is told, Ray prints there when a worker dies.
+        with redirect_stdout(io.StringIO()):
+            ray.init(address, num_cpus=cores, include_dashboard=False, log_to_driver=False, logging_level=_SILENT)
+            yield
     except (RayError, ExecutionTimeoutError) as error:
         raise StartupError(f"Ray failed: {_cause_of(error)}") from None
     finally:

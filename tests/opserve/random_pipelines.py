@@ -16,12 +16,16 @@ from opserve._offline.work import Work
 from opserve._recipe import installed_operators
 
 OPERATORS = [each for each in installed_operators().values() if each.independent_rows and each.outputs]
+_LEARNING = [each for each in OPERATORS if each.learns]
+_TAKING_GAPS = [each for each in OPERATORS if any(declared.takes_missing for declared in each.inputs.values())]
 ROWS = 11
 # Each case is made to try this many operators in turn, and as many again by chance.
 ASSIGNED = 5
 _ATTEMPTS = 400
+# Small numbers suit most steps, and would win every trial. So a step's first attempts have only harder data.
+_HARD_ATTEMPTS = 25
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_DTYPES = [*_INTEGERS, "float16", "bool", *["int32", "int64", "float32", "float64", "string"] * 3]
+_DTYPES = [*_INTEGERS, "float16", "bool", *["int32", "float64"] * 2, *["int64", "float32", "string"] * 5]
 _LARGE_IDS = [2**24 + 1, 2**31, 2**53 + 1, 2**63 - 1, 2**63 + 1, -(2**53) - 1, -1]
 # The third and fourth would round another way if they were read straight into float32 and through it into float16.
 _ROUNDING = [0.1, 1 / 3, 1 + 2**-24, 1 + 2**-11 + 2**-30, 2049.0, 1e-7, 1e-40, 5e-324, -0.0, 0.0, 0.5, 2.5, -1.5, 3]
@@ -110,10 +114,10 @@ def random_case(seed):
 class _Maker:
     def __init__(self, seed):
         self.seed, self.random = seed, random.Random(seed)
-        self.data, self.values = Data(), []
+        self.data, self.values, self.may_be_tame = Data(), [], False
         # Some formats carry no gaps, lists or empty strings, so some cases have none.
         self.has_gaps, self.has_empty_strings = seed % 3 > 0, seed % 4 == 3
-        self.width = self.random.choice([1, 1, 3, 5])
+        self.width = self.random.choice([1, 3, 4])
 
     def chance(self, share):
         return self.random.random() < share
@@ -121,17 +125,18 @@ class _Maker:
     def case(self):
         assigned = [OPERATORS[(self.seed * ASSIGNED + at) % len(OPERATORS)] for at in range(ASSIGNED)]
         operators = assigned + self.random.sample(OPERATORS, ASSIGNED)
-        operators += [self.random.choice([each for each in OPERATORS if each.learns])]
+        operators += [self.random.choice(_LEARNING), self.random.choice(_TAKING_GAPS)]
         self.random.shuffle(operators)
         made = [value for operator in operators for value in self.add_step(operator)]
-        outputs = [each for value in made if value.is_column for each in value.expressions]
+        # Parquet has no form for a matrix of width 0.
+        outputs = [each for value in made if value.is_column for each in value.expressions if 0 not in each._spec.shape]
         written = Pipeline.of({f"out{number}": each for number, each in enumerate(outputs)})
         return Case(written, Data({name: self.data[name] for name in written.inputs}))
 
     def element_maker(self, dtype):
-        choose, is_tame = self.random.choice, self.chance(0.5)
+        choose, is_tame = self.random.choice, self.may_be_tame and self.chance(0.6)
         if dtype == "string":
-            words = ["1", "20", "-3"] if self.chance(0.2) else _WORDS + [""] * 3 * self.has_empty_strings
+            words = ["1", "20", "-3"] if is_tame or self.chance(0.1) else _WORDS + [""] * 3 * self.has_empty_strings
             return lambda: choose(words)
         if dtype == "bool":
             return lambda: self.chance(0.5)
@@ -218,7 +223,8 @@ class _Maker:
         return args
 
     def add_step(self, operator):
-        for _ in range(_ATTEMPTS):
+        for attempt in range(_ATTEMPTS):
+            self.may_be_tame = attempt >= _HARD_ATTEMPTS
             inputs = self.inputs_for(operator)
             with suppress(Refusal, _Unsuitable):
                 results = self.apply(operator, inputs, self.arguments_for(operator))
@@ -239,7 +245,9 @@ class _Maker:
 
     def apply(self, operator, inputs, args):
         given = _given(inputs)
-        if not given:
+        cut = _given({name: inputs[name] for each in operator.inputs.values() for name in each.cuts or ()})
+        # Lengths cut the items of lists. Cutting a plain column would move values from one row to another.
+        if not given or any(each.is_column and not each.is_rows for each in cut):
             raise _Unsuitable
 
         def member(value, at):
@@ -261,7 +269,7 @@ class _Maker:
         table = data.to_arrow()
         fitted = written.fit(table)
         Work(fitted._recipe, {name: name for name in fitted.outputs}, {}, {}).check(table[:0])
-        # From arrays, which unlike a table's columns are never taken for rows.
+        # From arrays: a table's matrix would pass for rows, where a step needs those.
         samples = list(fitted(data.to_numpy()).values())
         is_column = {len(each) for each in samples} == {ROWS}
         for row in range(ROWS) if is_column or is_loose else ():

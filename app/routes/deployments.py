@@ -221,7 +221,7 @@ def get_signature(exchange: Caller, session: SessionName, name: PipelineName, di
     yield Lane.READ
     stored = exchange.service.runner.plans.stored(exchange.session_key(session), name, digest)
     inputs = {each: declared and write_spec(declared) for each, declared in stored.plan.inputs.items()}
-    return exchange.reply({**stored.described, "inputs": inputs, "outputs": stored.plan.outputs})
+    return exchange.reply({**stored.described, "inputs": inputs, "outputs": list(stored.plan.outputs)})
 
 
 @routes.add("GET", f"{ONE_PIPELINE}/history", "getPipelineHistory", reply=replies.PipelineHistory, run_first=PUT_FIRST)

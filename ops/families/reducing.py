@@ -26,7 +26,9 @@ Along = int | Lengths
 def _fold(ufunc: np.ufunc, x: Array, along: Along) -> Array:
     """An empty row gives 0."""
     if isinstance(along, int):
-        return np.asarray(ufunc.reduce(x, along, keepdims=True))
+        # `reduce` adds in another order, and a matrix must give what the same rows do.
+        in_any_order = ufunc is not np.add or not x.size or x.dtype.kind != "f"
+        return np.asarray(ufunc.reduce(x, along, keepdims=True) if in_any_order else ufunc.reduceat(x, [0], along))
     folded, filled = np.zeros((len(along), *x.shape[1:]), x.dtype), along.counts > 0
     if x.size:
         folded[filled] = ufunc.reduceat(x, along.offsets[:-1][filled])

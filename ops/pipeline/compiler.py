@@ -16,7 +16,7 @@ from ops.pipeline.inputs import check_names, conform
 from ops.pipeline.plan import Key, Plan, Step
 from ops.pipeline.stacking import Unstackable, in_groups, stack
 from ops.tables.tables import Tables
-from ops.values.columns import require_same_lengths
+from ops.values.columns import as_rows, require_same_lengths
 from ops.values.dtypes import ANY_INTEGER, DIGITS
 from ops.values.frames import Grid
 from ops.values.operands import Table, Value, require_complete, spec_of, standalone
@@ -62,8 +62,15 @@ def compile_plan(
 def specs_of_roots(plan: Plan, inputs: Mapping[str, Any], blobs: Sequence[Value]) -> Known:
     known: Known = dict(zip(plan.blobs, map(spec_of, blobs), strict=True))
     for name, declared in plan.inputs.items():
-        known[name] = spec_of(conform(inputs[name], declared, f"inputs.{name}") if declared else inputs[name])
+        known[name] = spec_of(_as_declared(plan, name, inputs[name]) if declared else inputs[name])
     return known
+
+
+def _as_declared(plan: Plan, name: str, operand: Any) -> Any:
+    """Where a step needs rows, a matrix is rows of one length, as it is in a table."""
+    declared, needs_rows, _ = plan.wanted[name]
+    value = conform(operand, cast(Spec, declared), f"inputs.{name}")
+    return as_rows(value) if needs_rows and len(value.shape) > 1 else value
 
 
 class _Compiler:
@@ -142,9 +149,10 @@ class _Compiler:
 
     def _reader(self, name: str) -> Read:
         self._unread.pop(name, None)
-        declared = self._plan.inputs[name]
-        if declared and spec_of(self._inputs[name]).with_shape((None,) * len(declared.shape)) != declared:
-            return lambda inputs: conform(inputs[name], declared, f"inputs.{name}")
+        plan, given = self._plan, spec_of(self._inputs[name])
+        declared = plan.inputs[name]
+        if declared and (plan.wanted[name].as_rows or given.with_shape((None,) * len(declared.shape)) != declared):
+            return lambda inputs: _as_declared(plan, name, inputs[name])
         return itemgetter(name)
 
     def _slot(self, key: Key) -> int:

@@ -83,6 +83,8 @@ def _encodings(schema: pa.Schema) -> dict[str, object]:
     for field in schema:
         path, kind = field.name, field.type
         while pa.types.is_fixed_size_list(kind) or pa.types.is_list(kind) or pa.types.is_large_list(kind):
+            if pa.types.is_fixed_size_list(kind) and not kind.list_size:
+                raise _not_a_column(field.name, "has a width of 0, which Parquet cannot hold")
             path, kind = f"{path}.list.element", kind.value_type
         leaves[path] = kind
     integers = [path for path, kind in leaves.items() if pa.types.is_integer(kind)]

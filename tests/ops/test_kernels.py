@@ -133,3 +133,13 @@ def test_cast_refuses_a_string_that_spells_no_such_value(string, to):
     with pytest.raises(Invalid) as refusal:
         apply("Cast", {"x": np.array(["1", string], object)}, {"to": to})
     assert refusal.value.field == "inputs.x[1]"
+
+
+@pytest.mark.parametrize("shape", [(5, 300), (5, 300, 3)])
+def test_a_matrix_adds_up_to_the_bits_that_its_rows_do(shape):
+    x = np.random.default_rng(0).normal(size=shape)
+    rows = PlainRows(np.full(5, 300), x.reshape(1500, *shape[2:]))
+    assert (
+        apply("ReduceSum", {"x": x}, {"axis": 1})[0].tolist()
+        == apply("ReduceSum", {"x": rows}, {"axis": 1})[0].tolist()
+    )

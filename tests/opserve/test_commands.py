@@ -109,6 +109,7 @@ def test_blobs_come_from_files(run, tmp_path):
         (lambda x: F.IndexGet({"blob": "ids"}, x), [], 'In steps[0] (IndexGet): The step would change the blob "ids"'),
         (lambda x: F.IndexGet(F.IndexCreate(), x), [], "In steps[1] (IndexGet): A row's result would depend"),
         (lambda x: F.BooleanMask(F.FillMissing(x, 0), F.IsMissing(x)), [], "does not have a row for each row"),
+        (lambda x: F.OneHot(F.FillMissing(x, 0), size=2) @ np.zeros((2, 0), "f4"), [], "width of 0"),
         (F.IsMissing, ["--keep", "lable"], "No column is named 'lable'"),
         (F.IsMissing, ["-o", "a.csv"], "one of the files to read"),
     ],

@@ -97,3 +97,11 @@ def test_a_type_checker_knows_the_signatures(tmp_path):
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "user.py"]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False).stdout
     assert [line.split(":")[1] for line in printed.splitlines() if ": error:" in line] == ["4", "5", "6"], printed
+
+
+@pytest.mark.parametrize("width", [2, None])
+def test_a_matrix_is_rows_where_a_step_needs_them(width):
+    pipeline = Pipeline.of(y=F.LengthsSum(F.FillMissing(column("x", "int64", [None, width]), 0)))
+    assert (
+        pipeline(x=[[1, 2], [None, 4]])["y"].tolist() == pipeline(x=np.array([[1, 2], [0, 4]]))["y"].tolist() == [3, 4]
+    )

@@ -85,7 +85,7 @@ def test_operation_ids_are_stable():
         getLive getReady getMetrics getPipelineSignature getPipelineHistory deletePipelineHistory rollBackPipeline
     """
     assert OPERATIONS.keys() == {*SERVED, *others.split()}
-    assert len(OPERATIONS) == sum(isinstance(route, APIRoute) for route in APPLICATION.routes)
+    assert len(OPERATIONS) == sum(isinstance(each, APIRoute) and each.include_in_schema for each in APPLICATION.routes)
 
 
 def test_every_operation_is_described_and_has_an_example():

@@ -117,7 +117,7 @@ def _results(dataset: ray.data.Dataset, task: Callable[[Any, pa.Table], Any], jo
 
 def _send(job: object) -> Any:
     """Its vocabularies then travel once to each machine, and each worker builds their tables once."""
-    return ray.put(ray.cloudpickle.dumps(job))
+    return ray.put(ray.cloudpickle.dumps(job))  # type: ignore[no-untyped-call]
 
 
 # Ray may fuse a dataset's transform with the pass that follows it.
@@ -204,8 +204,8 @@ def no_rows_of(dataset: ray.data.Dataset) -> pa.Table:
         raise Invalid("The dataset is empty, and has no columns.")
     # pandas does not say what its objects are.
     is_arrow = isinstance(schema.base_schema, pa.Schema)
-    table = schema.base_schema.empty_table() if is_arrow else dataset.take_batch(1024, batch_format="pyarrow")[:0]
-    return _without_tensors(table, table.column_names)
+    table: pa.Table = schema.base_schema.empty_table() if is_arrow else dataset.take_batch(1024, batch_format="pyarrow")
+    return _without_tensors(table[:0], table.column_names)
 
 
 def _read_block(job: Summing | Transforming, block: pa.Table) -> Iterator[Batch]:

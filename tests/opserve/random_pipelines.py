@@ -29,7 +29,24 @@ _DTYPES = [*_INTEGERS, "float16", "bool", *["int32", "float64"] * 2, *["int64", 
 _LARGE_IDS = [2**24 + 1, 2**31, 2**53 + 1, 2**63 - 1, 2**63 + 1, -(2**53) - 1, -1]
 # The third and fourth would round another way if they were read straight into float32 and through it into float16.
 _ROUNDING = [0.1, 1 / 3, 1 + 2**-24, 1 + 2**-11 + 2**-30, 2049.0, 1e-7, 1e-40, 5e-324, -0.0, 0.0, 0.5, 2.5, -1.5, 3]
-_WORDS = ["a", "b", "A b", " a,b ", "007", "7", "1e3", "NaN", "null", "true", 'a "b"', "é", "İß", "😀", "a\nb", "x" * 70]
+_WORDS = [
+    "a",
+    "b",
+    "A b",
+    " a,b ",
+    "007",
+    "7",
+    "1e3",
+    "NaN",
+    "null",
+    "true",
+    'a "b"',
+    "é",
+    "İß",
+    "😀",
+    "a\nb",
+    "x" * 70,
+]
 
 
 class Column(NamedTuple):
@@ -265,12 +282,10 @@ class _Maker:
 
     def tried(self, expressions, is_loose):
         written = Pipeline.of({f"out{at}": each for at, each in enumerate(expressions)})
-        data = Data({name: self.data[name] for name in written.inputs})
-        table = data.to_arrow()
+        table = Data({name: self.data[name] for name in written.inputs}).to_arrow()
         fitted = written.fit(table)
         Work(fitted._recipe, {name: name for name in fitted.outputs}, {}, {}).check(table[:0])
-        # From arrays: a table's matrix would pass for rows, where a step needs those.
-        samples = list(fitted(data.to_numpy()).values())
+        samples = list(fitted(table).values())
         is_column = {len(each) for each in samples} == {ROWS}
         for row in range(ROWS) if is_column or is_loose else ():
             try:

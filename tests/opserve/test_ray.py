@@ -1,11 +1,12 @@
 """fit and transform on a real Ray with two workers, which all of these tests share."""
 
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
-from contextlib import nullcontext
+from contextlib import redirect_stdout
 from ipaddress import ip_address
 from pathlib import Path
 from unittest.mock import patch
@@ -79,10 +80,9 @@ def here(capsys):
     """Run a command in this process, which Ray's workers are ready for. It gives what was printed."""
 
     def command(*arguments):
-        with patch("opserve._offline.ray_cluster.connected", return_value=nullcontext()):
+        with patch("opserve._offline.ray_cluster.connected", return_value=redirect_stdout(io.StringIO())):
             ways.command(*arguments)
-        # Here Ray's note of a worker's death is not held back.
-        return "".join(line for line in capsys.readouterr().out.splitlines(True) if "(raylet)" not in line)
+        return capsys.readouterr().out
 
     return command
 
@@ -141,7 +141,7 @@ def test_the_commands_give_what_they_give_locally_though_a_worker_is_killed(ray,
         made = pq.read_table(out) if out.exists() else None
         note.unlink()
         assert run(*arguments, "--plugins", plugin, "--ray", ray.get_runtime_context().gcs_address) == report
-        assert not psutil.pid_exists(int(note.read_text()))
+        servers.wait_until(lambda: not psutil.pid_exists(int(note.read_text())))
         return report, made
 
     report, _ = both_ways(here, "fit", document, clicks, "-o", bundle)

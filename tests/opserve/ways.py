@@ -68,7 +68,9 @@ def joined(results):
 def in_library(pipeline):
     def of_pandas(data):
         frame = pipeline.transform(data.to_arrow().to_pandas(types_mapper=pd.ArrowDtype))
-        return of_table(pa.table({name: pa.array(frame[name], from_pandas=False) if frame[name].dtype.kind == "f" else pa.array(frame[name]) for name in frame}))
+        # NaN is a value among floats, and a gap among strings.
+        arrays = {name: pa.array(each, from_pandas=each.dtype.kind != "f") for name, each in frame.items()}
+        return of_table(pa.table(arrays))
 
     def coded(data):
         table = pa.concat_tables([data.to_arrow()] * 2).combine_chunks()
@@ -225,7 +227,9 @@ def over_v2(http, model):
         return b"".join(struct.pack("<I", len(each)) + each for each in map(str.encode, column.elements))
 
     def in_binary(data):
-        inputs = [tensor(name, each) | {"parameters": {"binary_data_size": len(raw(each))}} for name, each in data.items()]
+        inputs = [
+            tensor(name, each) | {"parameters": {"binary_data_size": len(raw(each))}} for name, each in data.items()
+        ]
         head = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
         body, length = b"".join([head, *map(raw, data.values())]), "Inference-Header-Content-Length"
         reply = _checked(http.post(f"/v2/models/{model}/infer", content=body, headers={length: str(len(head))}))

@@ -3,7 +3,9 @@
 import io
 import logging
 import os
+import re
 import secrets
+import signal
 import socket
 import warnings
 from collections.abc import Iterator
@@ -51,10 +53,13 @@ def connected(address: str, cores: int | None) -> Iterator[None]:
     warnings.filterwarnings("ignore", module=r"ray\b")
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
+    on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         # Whatever it is told, Ray prints there when a worker dies.
         with redirect_stdout(io.StringIO()):
             ray.init(address, num_cpus=cores, include_dashboard=False, log_to_driver=False, logging_level=_SILENT)
+            # Ray's own handler prints a stack.
+            signal.signal(signal.SIGTERM, on_terminate)
             yield
     except (RayError, ExecutionTimeoutError) as error:
         raise StartupError(f"Ray failed: {_cause_of(error)}") from None
@@ -78,6 +83,6 @@ def _require_listening(address: str) -> None:
 
 
 def _cause_of(error: Exception) -> str:
-    """A task's error is a traceback, which ends with the cause. Ray's own errors start with it."""
-    lines = str(error).strip().splitlines() or [type(error).__name__]
-    return lines[-1 if hasattr(error, "traceback_str") else 0]
+    """A task's error holds tracebacks, and the first of them ends with the cause. Ray's own errors start with it."""
+    after_frames = re.search(r"^  File .*\n(?: .*\n)*(\S.*)", getattr(error, "traceback_str", ""), re.MULTILINE)
+    return after_frames[1] if after_frames else str(error).strip().partition("\n")[0] or type(error).__name__

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import signal
 import subprocess
 import sys
 from contextlib import redirect_stdout
@@ -22,7 +21,7 @@ import opserve
 import opserve.functions as F
 from opserve import Pipeline, column
 from opserve._offline.fitting import Fitting
-from opserve._offline.ray_cluster import connected
+from opserve._offline.ray_cluster import _cause_of, connected
 from opserve._offline.transforming import ToParquet
 from opserve._offline.work import Work
 from schemas.files.errors import FileError
@@ -62,10 +61,8 @@ def die_once(
 @pytest.fixture(scope="module", autouse=True)
 def ray():
     """As `--ray local` starts it. Ray must not be imported before that."""
-    on_terminate = signal.getsignal(signal.SIGTERM)
     with patch.dict(os.environ), connected("local", 2):
         yield sys.modules["ray"]
-    signal.signal(signal.SIGTERM, on_terminate)
 
 
 @pytest.fixture
@@ -170,6 +167,15 @@ def test_a_cell_that_cannot_be_read_stops_a_fit(on_files, tmp_path):
     (file := tmp_path / "a.csv").write_text("n\n1\nx\n")
     with pytest.raises(FileError, match=r"a\.csv, line 3: n 'x' is not an integer[^\n]*$"):
         Fitting(workers=on_files).fit(Pipeline.of(id=F.Categorify(column("n", "int64")))._recipe, [file])
+
+
+def test_a_bug_in_a_worker_is_told_in_one_line(ray):
+    def divide(block):
+        return {"id": 1 // 0}
+
+    with pytest.raises(ray.exceptions.RayTaskError) as failure:
+        ray.data.from_arrow(pa.table({"id": [1]})).map_batches(divide).materialize()
+    assert _cause_of(failure.value) == "ZeroDivisionError: integer division or modulo by zero"
 
 
 def test_storage_that_is_not_shared_is_an_error(on_files, clicks, tmp_path, monkeypatch):

@@ -25,6 +25,8 @@ __all__ = [
     "TooLarge",
     "column",
     "create_app",
+    "from_keras",
+    "from_sklearn",
     "lengths_of",
     "load",
     "op",

@@ -8,6 +8,8 @@ from ops.tables.tables import Index, Map
 from ops.values.foreign import PlainRows as Rows
 from ops.values.spec import Spec
 from opserve._expressions import Expression, column
+from opserve._importers.keras import from_keras
+from opserve._importers.sklearn import from_sklearn
 from opserve._pipeline import Pipeline, load, run
 
 __all__ = [
@@ -30,6 +32,8 @@ __all__ = [
     "Spec",
     "TooLarge",
     "column",
+    "from_keras",
+    "from_sklearn",
     "lengths_of",
     "load",
     "op",

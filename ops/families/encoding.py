@@ -12,6 +12,7 @@ from ops.declare.arguments import Argument, Choice, Integer
 from ops.declare.operator import op
 from ops.declare.parts import Example, Input, typed
 from ops.errors import Invalid, quote, subscript
+from ops.families.floats import as_tensorflow_rounds
 from ops.kernels.arrays import Array
 from ops.kernels.bits import as_signed, floored_remainder, modulus_of, remainder
 from ops.kernels.intrinsics import choose
@@ -138,7 +139,7 @@ def bucketize(
     upper, nan = on_boundary == "upper" if on_boundary else keras, nan or ("last" if keras else "first")
     values, buckets = data.ravel(), np.zeros(data.size, np.int32)
     if keras and data.dtype != np.float32:
-        values = _as_tensorflow_rounds(values)
+        values = as_tensorflow_rounds(values)
     passed_by_all = 0
     if isinstance(boundaries, Edges):
         dtype = _COMPARED_AS.get(NAME_OF[values.dtype], "int64")
@@ -154,15 +155,6 @@ def bucketize(
             raise Invalid("NaN has no bucket; replace it first, with FillMissing.", f"inputs.data{place}")
         buckets[undefined] = len(boundaries) if nan == "last" else 0
     return buckets.reshape(data.shape)
-
-
-def _as_tensorflow_rounds(values: Array) -> Array:
-    with np.errstate(over="ignore"):
-        rounded = values.astype(np.float32)
-    if values.dtype == np.float64:
-        # It flushes to zero even some numbers that numpy rounds up to the smallest normal one.
-        rounded[np.abs(values) < 2.0**-126 - 2.0**-151] = 0
-    return rounded
 
 
 @kernel

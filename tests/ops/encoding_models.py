@@ -220,6 +220,30 @@ def indicators(chance, name):
     return inputs, args, [expected] if ignore or all(0 <= x < skip + size for x in data) else None
 
 
+@case("Rescale")
+def rescale(chance, name):
+    dtype, invert = chance.choice(NUMBERS), chance.random() < 0.5
+    data = elements(chance, dtype, 9) + [2.0**-127, -(2.0**-125)] * (dtype in FLOATS[1:])
+    scale, offset = chance.choice([0.1, -3, 2.0**-4, 16]), chance.choice([0, 0.3, 2.0**-130])
+
+    def rounded(x):
+        (x,) = struct.unpack("f", struct.pack("f", x))
+        return 0 if abs(x) < 2.0**-126 else x
+
+    a, b = rounded(scale), rounded(offset)
+    results = [rounded(rounded(x - b) / a if invert else rounded(x * a) + b) for x in map(rounded, data)]
+    inputs = {"x": tensor(data, dtype), "scale": np.array(scale), "offset": np.array(offset)}
+    return inputs, {"invert": invert}, [results]
+
+
+@case("RequireFinite")
+def require_finite(chance, name):
+    dtype, allow_nan = chance.choice(FLOATS), chance.random() < 0.5
+    data = elements(chance, dtype, 9)
+    passes = all(math.isfinite(x) or (allow_nan and math.isnan(x)) for x in data)
+    return {"x": tensor(data, dtype)}, {"allow_nan": allow_nan}, [data] if passes else None
+
+
 plain_bucketize = CASES["Bucketize"]
 
 

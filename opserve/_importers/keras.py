@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ops.errors import Refusal, TooLarge, clip, quote
+from ops.errors import Refusal, TooLarge, quote
 from ops.pipeline.plan import free_name
 from opserve import functions as f
 from opserve._expressions import Expression, column
@@ -51,7 +51,7 @@ def _naming(layer: Layer) -> Iterator[None]:
         with expecting_keras():
             yield
     except Refusal as refusal:
-        detail = f"The layer {quote(layer.name)} ({clip(layer.kind)}) cannot be imported. {refusal.detail}"
+        detail = f"The layer {quote(layer.name)} ({quote(layer.kind)[1:-1]}) cannot be imported. {refusal.detail}"
         raise type(refusal)(detail, code=refusal.code) from None
 
 
@@ -234,7 +234,7 @@ def _inputs_of(model: Layer) -> Any:
     if model.kind == "Sequential":
         raise unsupported("The model does not say what it takes; start it with a keras.Input, and save it again.")
     if model.kind != "Functional":
-        raise unsupported(f"Only a Functional, a Sequential or a FeatureSpace can be imported; got {clip(model.kind)}.")
+        raise unsupported(f"Only a Functional, Sequential or FeatureSpace can be imported; got {quote(model.kind)}.")
     layers, ends = {layer.name: layer for layer in model.children}, _ends(model.config["input_layers"])
     names = _named_by_keys(_mapped(ends, Reference, lambda end: _Tensor(end.layer, None)))
     columns: dict[str, _Tensor] = {}

@@ -39,6 +39,8 @@ class Layer:
     # Where the file has its state. A layer that several models share has it in one place only.
     places: list[str]
     calls: list[Any]
+    # The shape of the first input that it met, which may be that of the data that it was adapted to.
+    built_for: Any = None
     children: list["Layer"] = field(default_factory=list)
 
     @property
@@ -111,6 +113,7 @@ def _read_layer(entry: dict[str, Any], place: str, file: KerasFile, places: dict
     name = entry.get("name") or config.get("name") or _snake_case(kind)
     shared = places[kind, name] if "shared_object_id" in entry else []
     layer = Layer(kind, name, config, file, [place, *shared], entry.get("inbound_nodes", []))
+    layer.built_for = entry.get("build_config", {}).get("input_shape")
     if not shared:
         places[kind, name].append(place)
     folder, children = "layers", config["layers"] if kind in MODELS else []

@@ -13,6 +13,7 @@ from opserve import functions as f
 from opserve._expressions import Expression
 from opserve._importers.common import cast, dtype_of, index_of, is_float, shape_of, unsupported
 from opserve._importers.keras_config import Layer
+from opserve._importers.keras_file import damaged
 
 RANDOM_IN_TRAINING = ("Dropout", "GaussianDropout", "GaussianNoise")
 _LEAST_DEVIATION = np.float32(1e-7)
@@ -124,6 +125,8 @@ def _keys(layer: Layer, dtype: str) -> list[Any]:
         if len(lines) != size:
             why = "a token with a line break in it, which Keras cannot save, or damage"
             raise unsupported(f"Its vocabulary has {len(lines)} lines for {size} entries. The cause is {why}.")
+        if lines[has_mask : has_mask + unknown] != [str(config["oov_token"])] * min(unknown, size):
+            raise damaged("the layer's vocabulary does not start with its entries for unknown values")
         tokens = lines[has_mask + unknown :]
         return tokens if dtype == "string" else list(map(int, tokens))
     # Keras puts a given vocabulary in a numpy array, which loses trailing NULs.
@@ -160,7 +163,7 @@ def _in_float32(layer: Layer, x: Expression, scale: Any, offset: Any, *, invert:
 
 
 def _normalization(layer: Layer, x: Expression) -> Expression:
-    config, rank = layer.config, len(shape_of(x))
+    config, rank = layer.config, len(layer.built_for or shape_of(x))
     is_given = config["mean"] is not None
     mean, variance = (config["mean"], config["variance"]) if is_given else map(layer.weight, "01")
     mean, variance = (as_tensorflow_rounds(np.asarray(each, np.float64)) for each in (mean, variance))

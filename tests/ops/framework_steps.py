@@ -134,7 +134,8 @@ RECORDS = {
     record["id"]: record
     for path in sorted(FOLDER.glob("*.jsonl"))
     for record in map(json.loads, path.read_bytes().splitlines())
-    if record["layer"] in RECIPES
+    # Adapted vocabularies are tested through from_keras.
+    if record["layer"] in RECIPES and not path.stem.endswith("_adapt")
 }
 
 

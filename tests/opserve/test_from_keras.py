@@ -33,6 +33,7 @@ DEFAULTS = {
     "CategoryEncoding": {"output_mode": "multi_hot"},
 }
 LOOKUP = {"output_mode": "int", "num_oov_indices": 1, "mask_token": None, "vocabulary": None}
+UNKNOWN = {"StringLookup": "[UNK]", "IntegerLookup": -1}
 LOOKUP |= {"invert": False, "pad_to_max_tokens": False}
 WEIGHT = "layers/normalization/vars/0"
 VOCABULARY = "assets/layers/string_lookup/vocabulary.txt"
@@ -88,7 +89,7 @@ def test_a_recorded_layer_with_what_it_learnt(name, changed):
             for number, statistic in enumerate(("mean", "variance") if "fit" in record else ()):
                 file[f"layers/normalization/vars/{number}"] = np.array(state[statistic], np.float32)
         elif "vocabulary" in state:
-            config["vocabulary_size"] = len(state["vocabulary"])
+            config |= {"vocabulary_size": len(state["vocabulary"]), "oov_token": UNKNOWN[kind]}
             slot = kind.lower().replace("lookup", "_lookup")
             files[f"assets/layers/{slot}/vocabulary.txt"] = "\n".join(map(str, state["vocabulary"]))
         else:
@@ -151,11 +152,12 @@ def test_a_vocabulary_that_was_saved_on_windows(changed):
         ({"config.json": "[" * 100_000}, "config.json is not JSON"),
         ({"config.json": "[]"}, "not as Keras writes it"),
         ({"config.json": b" " * (40 << 20)}, "over 20 times its size"),
-        ({"config.json": '{"module": "mine", "class_name": "Ranker", "config": {}}'}, "got custom Ranker"),
+        ({"config.json": '{"module": "mine", "class_name": "Ranker", "config": {}}'}, 'got "custom Ranker"'),
         ({"metadata.json": '{"keras_version": "2.15.0"}'}, "Keras 3"),
         ({"model.weights.h5": None}, "no model.weights.h5"),
         ({"model.weights.h5": "text"}, "not readable HDF5"),
         ({VOCABULARY: None}, "lacks the layer's vocabulary"),
+        ({VOCABULARY: "a\nb\nc\nd\ne\nf"}, "entries for unknown values"),
         ({VOCABULARY: b"caf\xe9"}, "not UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -73,6 +73,8 @@ def untrained():
         "bucket": ops.squeeze(layers.Discretization([0.0, 3.0])(x["price"]), 1),
         "name": layers.StringLookup(vocabulary=list("abcdefg"), invert=True)(x["item"]),
         "stray": layers.CategoryEncoding(3, output_mode="one_hot")(x["item"]),
+        # Its axis counts in the rank that it was adapted to.
+        "deeper": adapted(layers.Normalization(axis=1), np.array([[1.0, 2, 0], [4, 9, 3]]))(ops.expand_dims(ids, 1)),
         "column": layers.Reshape((-1, 1))(ops.cast(ids, "float32")),
     }
     return (keras.Model(x, outputs),) * 2

@@ -48,7 +48,7 @@ def _parameters(operator: Operator) -> list[str]:
     ]
     if operator.repeats:
         return [f"*{positional[0]}: _Value", *keywords]
-    inputs = [f"{name}: _Value{' = ...' * operator.inputs[name].optional}" for name in positional]
+    inputs = [f"{name}: _Value{' | None = ...' * operator.inputs[name].optional}" for name in positional]
     return [*inputs, *["*"] * bool(keywords), *keywords]
 
 

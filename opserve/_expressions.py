@@ -113,8 +113,8 @@ def call(operator: Operator, /, *positional: Any, **named: Any) -> Any:
     else:
         if len(positional) > len(names) or not named.keys().isdisjoint(names[: len(positional)]):
             raise TypeError(f"{operator.name} takes the inputs {', '.join(names)}, once each; arguments go by keyword.")
-        inputs = dict(zip(names, positional, strict=False))
-        inputs |= {name: named.pop(name) for name in operator.inputs if named.get(name) is not None}
+        given = dict(zip(names, positional, strict=False)) | named
+        inputs = {name: given[name] for name in operator.inputs if given.get(name) is not None}
     args = plain_arguments({name: each for name, each in named.items() if name not in operator.inputs})
     inputs = {name: _literal(each) for name, each in inputs.items()}
     columns = (each._source.column for each in inputs.values() if isinstance(each, Expression))
@@ -171,6 +171,8 @@ def document_of(outputs: Mapping[str, Expression]) -> tuple[dict[str, Any], tupl
             }
             step = {"op": operator.name, "inputs": given, **({"args": dict(source.args)} if source.args else {})}
             steps.setdefault(source, step | {"outputs": {}})["outputs"][each._output] = names[source, each._output]
+    if not steps:
+        raise Invalid("A pipeline has at least one step, so some output must be more than a column.", code="missing")
     answers = {name: names[each._source, each._output] for name, each in outputs.items()}
     document = {
         "inputs": {name: declared | {"shape": list(declared["shape"])} for name, declared in inputs.items()},

@@ -187,6 +187,14 @@ def IndexHash(indices: _Value, *, seed: int = ..., modulo: int) -> Expression:
 def StringHash(x: _Value, *, modulo: int, seed: int = ...) -> Expression:
     """Hash strings into buckets: the unsigned XXH64 of their UTF-8 bytes, modulo `modulo`."""
 
+def Rescale(x: _Value, scale: _Value, offset: _Value, *, invert: bool = ...) -> Expression:
+    """Compute x * scale + offset, as Keras's Rescaling and Normalization do on a CPU.
+
+    Each input and each of the two results is rounded to float32, and subnormal numbers count as zero."""
+
+def RequireFinite(x: _Value, *, allow_nan: bool = ...) -> Expression:
+    """Refuse infinities and NaN, as scikit-learn does."""
+
 class _HashOutputs(NamedTuple):
     out: Expression
     signs: Expression
@@ -222,7 +230,7 @@ def OneHot(
 
 def MultiHot(
     ids: _Value,
-    weights: _Value = ...,
+    weights: _Value | None = ...,
     *,
     size: int,
     counts: bool = ...,
@@ -240,7 +248,7 @@ class _SparseMultiHotOutputs(NamedTuple):
 
 def SparseMultiHot(
     ids: _Value,
-    weights: _Value = ...,
+    weights: _Value | None = ...,
     *,
     counts: bool = ...,
     dtype: Literal["float32", "float64", "int32", "int64"] = ...,

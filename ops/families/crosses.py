@@ -16,7 +16,7 @@ from ops.families.hashing import SPARK_INTEGERS, SPARK_SEED, as_hashed, keras_bu
 from ops.kernels.arrays import Array
 from ops.kernels.bits import as_signed, take_remainders
 from ops.kernels.farmhash import fold
-from ops.kernels.jit import Buffer, Bytes, Longs, LongsOut, helper, kernel
+from ops.kernels.jit import Bytes, Flags, Longs, LongsOut, helper, kernel
 from ops.kernels.murmur3 import murmur3, murmur3_of_number
 from ops.kernels.text import u64
 from ops.kernels.xxh64 import xxh64, xxh64_of_number
@@ -34,8 +34,6 @@ _MULTIPLIER = u64(0xC6A4A7935BD1E995)
 # Each input may pass over the whole result, whose size only the data can tell.
 _MOST_LISTS = 32
 _ALL_VALID, _ONE_EACH = np.empty(0, bool), np.empty(0, np.int64)
-
-Flags = Annotated[Array, Buffer(("bool",))]
 
 
 def _batch_shape(x: list[Spec]) -> Shape:

@@ -31,6 +31,10 @@ def infer_steps(plan: Plan, known: Known, values: Mapping[Key, Operand], *, decl
         given = {name: known.get(key) for name, key in step.sources.items()}
         for name in binding.need_rows if declared else ():
             given[name] = _as_rows(given[name], is_input=step.sources[name] in plan.inputs)
+        # So may the other inputs that the same lengths would cut, such as weights.
+        for lengths, cuts in binding.cuts.items() if declared else ():
+            for name in () if lengths in given else cuts[1:]:
+                given[name] = _as_rows(given[name], is_input=False)
         try:
             settled = binding.settle(given)
             for bound in binding.inputs:

@@ -46,6 +46,9 @@ def conform(operand: Any, declared: Spec, field: str) -> Any:
     elif (found.dtype, found.kind, found.value_dtype) != (declared.dtype, declared.kind, declared.value_dtype):
         detail = f"The input is declared as {_describe(declared)}; got {_describe(found)} (see Cast)."
         raise Invalid(detail, field, code="dtype_mismatch")
+    if found.kind == "tensor" and len(found.shape) == 1 and declared.shape[1:] == (1,):
+        # As in Keras, a plain column stands for a matrix of one column.
+        return conform(operand.reshape(-1, 1), declared, field)
     _require_shape(found.shape, declared.shape, field)
     return operand
 

@@ -82,6 +82,10 @@ def open_source(
     parts = find_parts(data if isinstance(data, list | tuple) else [data], options or TextOptions())
     types = {name: _arrow_type(name, declared) for name, declared in inputs.items() if declared}
     check_columns(parts, types)
+    # A matrix of one column may be stored as a plain column.
+    if narrow := [name for name, declared in inputs.items() if declared and declared.shape[1:] == (1,)]:
+        stored = parts[0].own_types(narrow, read_rows=True)
+        types |= {name: types[name].value_type for name, kind in stored.items() if not pa.types.is_nested(kind)}
     types |= settle_types(parts, [name for name in [*inputs, *keep] if name not in types])
     return Source(parts, types, {part.path for part in parts})
 

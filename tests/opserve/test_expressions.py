@@ -105,3 +105,10 @@ def test_a_matrix_is_rows_where_a_step_needs_them(width):
     assert (
         pipeline(x=[[1, 2], [None, 4]])["y"].tolist() == pipeline(x=np.array([[1, 2], [0, 4]]))["y"].tolist() == [3, 4]
     )
+
+
+def test_weights_come_as_lists_too():
+    x, weights = column("x", "int64", [None, None]), column("w", "float64", [None, None])
+    pipeline = Pipeline.of(mean=F.LengthsWeightedMean(x, weights), hot=F.MultiHot(x, None, size=4))
+    outputs = pipeline(x={"rows": [[1, 3], []]}, w={"rows": [[3, 1], []]})
+    assert (outputs["mean"].tolist(), outputs["hot"].tolist()) == ([1.5, 0], [[0, 1, 0, 1], [0] * 4])

@@ -9,6 +9,9 @@ import zipfile
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 
 import opserve
@@ -109,6 +112,37 @@ def test_the_command_writes_a_bundle_that_a_server_runs(tmp_path, http, session)
     outputs = ok(http.post(f"{path}/run", json={"inputs": inputs_of(record)}))["outputs"]
     for each in record["output"]:
         assert np.array(outputs[each["name"]]["data"], each["dtype"]).tolist() == np.ravel(each["data"]).tolist()
+
+
+def test_a_plain_column_is_a_matrix_of_one(tmp_path, http, session):
+    record, path = MODELS["wide_and_deep.keras"], f"/v1/sessions/{session}/pipelines/model"
+    pipeline, wanted = opserve.from_keras(path_of(record)), {each["name"]: each["data"] for each in record["output"]}
+    lists = pa.table({each["name"]: each["data"] for each in record["input"]})
+    plain = pa.table({each["name"]: [x for (x,) in each["data"]] for each in record["input"]})
+    assert_as_recorded(
+        pipeline, record | {"input": [x | {"data": plain[x["name"]].to_pylist()} for x in record["input"]]}
+    )
+    pipeline.save(bundle := tmp_path / "model.opserve")
+    ok(http.put(path, content=bundle.read_bytes(), headers={"Content-Type": "application/zip"}))
+    for table in (plain, lists, plain):
+        assert pipeline.transform(table).to_pydict() == wanted
+        outputs = ok(http.post(f"{path}/run", json={"records": table.to_pylist()}))["outputs"]
+        assert outputs["places"]["data"] == np.ravel(wanted["places"]).tolist()
+    pyarrow.csv.write_csv(plain, tmp_path / "plain.csv")
+    pq.write_table(lists, tmp_path / "lists.parquet")
+    for name in ("plain.csv", "lists.parquet"):
+        command = [
+            sys.executable,
+            "-m",
+            "opserve",
+            "transform",
+            bundle,
+            tmp_path / name,
+            "-o",
+            tmp_path / "out.parquet",
+        ]
+        subprocess.run(command, cwd=ROOT, check=True)
+        assert pq.read_table(tmp_path / "out.parquet").to_pydict() == wanted
 
 
 def test_the_first_name_loads_no_reader():

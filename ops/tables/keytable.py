@@ -14,9 +14,9 @@ from ops.kernels.hashing import SEED
 from ops.tables import slots
 from ops.tables.locks import SharedLock
 from ops.tables.storage import Storage, as_cells, find_in
-from ops.values.columns import Column
+from ops.values.columns import Column, Masked, Rows
 from ops.values.dtypes import NUMPY
-from ops.values.operands import STRING_BYTES, Table
+from ops.values.operands import STRING_BYTES, Table, content_bytes
 from ops.values.strings import Strings, Tensor
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -39,6 +39,10 @@ class SealedError(Exception):
     """A change was asked of a table that other requests may be reading."""
 
 
+class LongChange(Exception):
+    """A change was larger than its table was opened for, and was not made."""
+
+
 class TornError(RuntimeError):
     """A change to a table failed, and so did undoing it. The table must be made anew."""
 
@@ -50,6 +54,10 @@ def all_or_nothing(change: Method) -> Method:
     def run_or_undo(table: "KeyTable", *arguments: Any, **options: Any) -> Any:
         if table.sealed:
             raise SealedError
+        if table._most_bytes and table._most_bytes < sum(
+            content_bytes(each) for each in arguments if isinstance(each, (np.ndarray, Strings, Masked, Rows))
+        ):
+            raise LongChange
         table._require_whole()
         steps, changes = len(table._undo), len(table._changes or ())
         try:
@@ -87,6 +95,7 @@ class KeyTable(Table):
         self._text_bytes = self._text_end = 0
         self._row_bytes = sum(STRING_BYTES if dtype == "string" else NUMPY[dtype].itemsize for dtype in dtypes)
         self._changes: list[Change] | None = None
+        self._most_bytes: int | None = None
         self._undo: list[Callable[[], object]] = []
         # Set while a step writes, so that it stays set if the step is cut short.
         self._torn = False
@@ -131,15 +140,27 @@ class KeyTable(Table):
         text = self._storage.text
         return Strings(cells, text) if dtype == "string" and text is not None else cells.astype(dtype, copy=False)
 
-    def begin(self) -> list[Change]:
+    def begin(self, most_bytes: int | None = None) -> list[Change]:
         """Open a sealed table. The list gathers its changes until `seal` or `roll_back`."""
         self.sealed = False
-        self._changes = []
+        self._changes, self._most_bytes = [], most_bytes
         return self._changes
+
+    def savepoint(self) -> Callable[[], None]:
+        """Give a way to undo only the changes from now on."""
+        steps, changes = len(self._undo), self._changes
+        assert changes is not None
+        count = len(changes)
+
+        def go_back() -> None:
+            del changes[count:]
+            self._undo_to(steps)
+
+        return go_back
 
     def seal(self) -> None:
         self.sealed = True
-        self._changes = None
+        self._changes = self._most_bytes = None
         self._undo = []
 
     def roll_back(self) -> None:

@@ -26,6 +26,8 @@ Stored = TypeVar("Stored")
 DIRECTORY = ""
 SESSION, GENERATION, QUEUE, HEARTBEAT, USAGE = "session", "generation", "queue", "heartbeat", "usage"
 BLOBS, PIPELINES, EARLIER, DATA, GARBAGE = "b/", "p/", "e/", "d/", "g/"
+# Tells other workers of a long change before its commit. Those that are preparing for it add keys under this one.
+NOTICE = "n/"
 EVERY_KEY = ("", "~")
 
 # Use is noted only after the first share of the TTL. The rest of the second gives a new request time to note its own.

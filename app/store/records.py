@@ -221,3 +221,13 @@ def replay(backend: Backend, session_key: str, head: Head, table: Map | Index, s
         version = record.version
     table.seal()
     return version == head.version and table.size == head.shape[0]
+
+
+@_distrusting()
+def replay_ahead(backend: Backend, session_key: str, head: Head, table: Map | Index, record: Record) -> None:
+    """Apply the newest record of a head that is not committed yet, to a table that nobody reads."""
+    key = layout.record_key(head.id, head.last, snapshot=False)
+    for change in _read_changes(backend, session_key, head, key, record):
+        table.replay(change)
+    if table.size != head.shape[0]:
+        raise ValueError

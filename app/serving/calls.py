@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from app.errors import Damaged, Forbidden, VersionMismatch
 from app.identity import Identity
-from app.serving.capacity import EVENT_LOOP_BYTES, Claim, Job, Lane, finish
+from app.serving.capacity import EVENT_LOOP_BYTES, Batched, Claim, Job, Lane, finish
 from app.serving.plans import Plans, StoredPlan, keys_read
+from app.store.groups import Write
 from app.store.layout import BLOBS, Head
 from app.store.store import Store
 from app.store.transaction import Transaction
@@ -103,6 +104,21 @@ def read_store(store: Store, session_key: str, access: Access, work: Callable[[V
         view.close()
 
 
+def write_store(store: Store, session_key: str, access: Access, work: Callable[[View], Job[Result]]) -> Job[Result]:
+    """Work that only changes tables shares a commit with all that is waiting to use the same keys in the same way."""
+    if access.touch:
+        yield Lane.WRITE
+        return store.run(session_key, access, lambda transaction: finish(work(transaction)))
+    lanes: list[Lane | Batched] = []
+    write = Write(lambda transaction: finish(work(transaction), lanes))
+    alike = (session_key, frozenset(access.read), frozenset(access.change))
+    yield Batched(alike, write, partial(store.run_together, session_key, access))
+    result = write.outcome()
+    # A reply that is too large for the event loop.
+    yield from lanes[:1]
+    return result
+
+
 def export(values: Mapping[str, Value], client: Client, worked: int = 0) -> Job[dict[str, Any]]:
     """Each value's document. What its encoding will take is claimed now, while the request can still be refused."""
     few = 0
@@ -174,8 +190,7 @@ class Runner:
             if not access.writes:
                 return (yield from read_store(self._store, session_key, access, apply))
             client.identity.require_writer()
-            yield Lane.WRITE
-            return self._store.run(session_key, access, lambda transaction: finish(apply(transaction)))
+            return (yield from write_store(self._store, session_key, access, apply))
 
         try:
             return (yield from attempt(_access(plan, call, stored, expect_changes=False)))
@@ -206,8 +221,7 @@ class Runner:
         if isinstance(view, Transaction) and view.access.writes:
             for output, name in call.save.items():
                 view.put(BLOBS + name, values[output])
-            view.commit()
-            client.committed = view.may_have_committed
+            client.committed = view.commit()
             saved = {output: describe_blob(name, view.heads[BLOBS + name]) for output, name in call.save.items()}
             outputs = {name: saved.get(name) or outputs[name] for name in values}
             versions = _versions(view)

@@ -4,10 +4,10 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
-from typing import TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from app.errors import Overloaded
 from ops.errors import TooLarge
@@ -88,15 +88,33 @@ class Lane(IntEnum):
     WRITE = 3
 
 
+class Batched(NamedTuple):
+    """Work for the write lane that is done in one call with whatever else is waiting under the same key."""
+
+    key: Hashable
+    item: Any
+    # Given the items that wait, it deals with one or more from the start, and says how many.
+    run: Callable[[list[Any]], int]
+
+
+class _Waiter(NamedTuple):
+    batched: Batched
+    since: float
+    done: asyncio.Future[None]
+
+
 # A request's work. It starts on the event loop, and yields the lane that it needs before it waits or takes long.
-Job = Generator[Lane, None, Result]
+# After yielding something batched, it goes on in the event loop once that has been dealt with.
+Job = Generator[Lane | Batched, None, Result]
 
 
-def finish(job: Job[Result]) -> Result:
-    """Run a job to its end in this thread."""
+def finish(job: Job[Result], asked: list[Lane | Batched] | None = None) -> Result:
+    """Run a job to its end in this thread, whatever lanes it asks for."""
     try:
         while True:
-            next(job)
+            wanted = next(job)
+            if asked is not None:
+                asked.append(wanted)
     except StopIteration as stop:
         return cast(Result, stop.value)
 
@@ -106,34 +124,71 @@ class Lanes:
         self._threads = {lane: max(os.cpu_count() or 1, 2) if lane is Lane.COMPUTE else _STORE_THREADS for lane in Lane}
         self._pools = {lane: ThreadPoolExecutor(count, lane.name.lower()) for lane, count in self._threads.items()}
         self._pending = dict.fromkeys(Lane, 0)
+        # Each with the task that serves it, which the event loop holds only weakly.
+        self._queues: dict[Hashable, tuple[list[_Waiter], asyncio.Task[None]]] = {}
 
-    async def resume(self, job: Job[Result], lane: Lane) -> Result:
-        """Take over a job that has asked for a lane."""
+    async def resume(self, job: Job[Result], wanted: Lane | Batched) -> Result:
+        """Take over a job that has asked for something."""
         loop = asyncio.get_running_loop()
         while True:
-            if self._pending[lane] >= self._threads[lane] + _MOST_WAITING:
-                job.close()
-                raise _overloaded()
+            lane = wanted if isinstance(wanted, Lane) else Lane.WRITE
             self._pending[lane] += 1
             try:
-                outcome = await loop.run_in_executor(self._pools[lane], _advance, job, lane, time.monotonic())
+                if self._pending[lane] > self._threads[lane] + _MOST_WAITING:
+                    raise _overloaded()
+                if isinstance(wanted, Lane):
+                    outcome = await loop.run_in_executor(self._pools[lane], _advance, job, lane, time.monotonic())
+                else:
+                    await self._join(loop, wanted)
+                    outcome = _advance(job, 0, time.monotonic())
+            except Overloaded:
+                job.close()
+                raise
             finally:
                 self._pending[lane] -= 1
-            if not isinstance(outcome, Lane):
+            if not isinstance(outcome, Lane | Batched):
                 return outcome
-            lane = outcome
+            wanted = outcome
+
+    def _join(self, loop: asyncio.AbstractEventLoop, batched: Batched) -> asyncio.Future[None]:
+        key, now = (loop, batched.key), time.monotonic()
+        if key not in self._queues:
+            self._queues[key] = [], loop.create_task(self._serve(loop, key))
+        queue, _ = self._queues[key]
+        if queue and now > queue[0].since + _LONGEST_WAIT_SECONDS:
+            raise _overloaded()
+        queue.append(_Waiter(batched, now, loop.create_future()))
+        return queue[-1].done
+
+    async def _serve(self, loop: asyncio.AbstractEventLoop, key: Hashable) -> None:
+        """One batch at a time, so that whatever arrives during one is in the next."""
+        queue, _ = self._queues[key]
+        try:
+            while queue:
+                items = [waiter.batched.item for waiter in queue]
+                count = await loop.run_in_executor(self._pools[Lane.WRITE], queue[0].batched.run, items)
+                for waiter in queue[:count]:
+                    if not waiter.done.cancelled():
+                        waiter.done.set_result(None)
+                del queue[:count]
+        except Exception as error:
+            for waiter in queue:
+                if not waiter.done.done():
+                    waiter.done.set_exception(error)
+        finally:
+            del self._queues[key]
 
     def close(self) -> None:
         for pool in self._pools.values():
             pool.shutdown()
 
 
-def _advance(job: Job[Result], lane: Lane, queued_at: float) -> Result | Lane:
+def _advance(job: Job[Result], lane: int, queued_at: float) -> Result | Lane | Batched:
+    """Go on for as long as this lane will do. The event loop counts as lane 0."""
     if time.monotonic() > queued_at + _LONGEST_WAIT_SECONDS:
-        job.close()
         raise _overloaded()
     try:
-        while (wanted := next(job)) <= lane:
+        while isinstance(wanted := next(job), Lane) and wanted <= lane:
             pass
     except StopIteration as stop:
         return cast(Result, stop.value)

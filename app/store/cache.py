@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from app.store.backends.backend import Backend
 from app.store.layout import Head
 from app.store.records import Blob
 from ops.tables.locks import SharedLock
+from ops.tables.tables import Index, Map
 from ops.values.columns import Rows
 from ops.values.strings import Strings
 
@@ -32,22 +33,46 @@ class Derived(Protocol):
     def memory_bytes(self) -> int: ...
 
 
+class Successor(NamedTuple):
+    """A table's next version, made on a copy. Nobody reads it until the store has a record of that version."""
+
+    table: Map | Index
+    version: str
+    number: int
+
+
 class Entry:
     def __init__(self, session_key: str, blob_id: str) -> None:
         self.session_key, self.id = session_key, blob_id
         self.lock = SharedLock()
+        # Held by whoever makes the next version, and taken before any `lock`. Writers wait here, out of readers' way.
+        self.turn = threading.Lock()
         # The kept views that have this entry, for as long as the cache or a reader holds them.
         self.views: set[weakref.ref[KeptView]] = set()
         self.value: Any = None
         self.version: str | None = None
         self.number = -1
         self.bytes = 0
+        self.successor: Successor | None = None
+        # What the successor takes, from before it is made.
+        self.copy_bytes = 0
+        # The checksum of the last notice that a reader of this value came upon.
+        self.last_notice = b""
         # What has been worked out from the records, such as a pipeline's plan and tables.
         self.derived: Derived | None = None
         self.deriving = threading.Lock()
 
     def hold(self, value: Blob, head: Head) -> None:
         self.value, self.version, self.number = value, head.version, head.last
+        self._take_successor(head)
+
+    def _take_successor(self, head: Head) -> Successor | None:
+        """Once the head has come so far, the successor has either been committed or never will be."""
+        successor = self.successor
+        if successor is None or successor.number > head.last:
+            return None
+        self.successor, self.copy_bytes = None, 0
+        return successor
 
     def forget(self) -> tuple[Any, str | None, int]:
         """Take the value out while it changes, so that a failure leaves nothing that passes for a version."""
@@ -58,7 +83,14 @@ class Entry:
     def catch_up(self, backend: Backend, head: Head) -> None:
         """Needs the exclusive lock. Loads afresh if the log is gone, or history went another way."""
         table, version, number = self.forget()
-        if not (
+        successor = self._take_successor(head)
+        if successor and head.first <= successor.number:
+            # The head alone would not do: reading a record also waits until the store's replicas have it.
+            _, record = next(records.read_records(backend, self.session_key, head, successor.number))
+            if record.version == successor.version:
+                table, version, number = successor
+        del successor
+        if version != head.version and not (
             head.first <= number < head.last
             and records.replay(backend, self.session_key, head, table, number + 1, version)
         ):
@@ -138,12 +170,36 @@ class Cache:
                 self.weigh(entry)
             return entry.derived
 
+    def fits_twice(self, tables: Iterable[Blob]) -> bool:
+        return 2 * sum(map(memory_bytes, tables)) <= self.budget
+
+    def copy(self, entry: Entry) -> Map | Index:
+        """Needs the entry's turn and its lock. The copy is counted until `discard_copy`, or until it is the value."""
+        entry.successor, entry.copy_bytes = None, memory_bytes(entry.value)
+        self.weigh(entry)
+        try:
+            return cast(Map | Index, entry.value.copy())
+        except MemoryError:
+            self.discard_copy(entry)
+            raise
+
+    def propose(self, entry: Entry, copy: Map | Index, head: Head) -> None:
+        """The first to find that head committed takes the copy, so the caller must not use it again."""
+        copy.seal()
+        entry.copy_bytes = memory_bytes(copy)
+        entry.successor = Successor(copy, head.version, head.last)
+        self.weigh(entry)
+
+    def discard_copy(self, entry: Entry) -> None:
+        entry.successor, entry.copy_bytes = None, 0
+        self.weigh(entry)
+
     def weigh(self, entry: Entry) -> None:
         """Count an entry's new size, and drop the least recently used to fit. Their users keep them alive."""
-        value = entry.value
-        size = memory_bytes(_NOT_HELD if value is None else value)
         with self._lock:
             if self._entries.get(entry.id) is entry:
+                value = entry.value
+                size = memory_bytes(_NOT_HELD if value is None else value) + entry.copy_bytes
                 size += entry.derived.memory_bytes if entry.derived else 0
                 self.bytes += size - entry.bytes
                 entry.bytes = size

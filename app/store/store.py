@@ -1,21 +1,25 @@
 """Runs work as a transaction on one session, again and again until it commits."""
 
 import queue
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from app.errors import Overloaded
+from app.errors import Overloaded, StoreFull
 from app.store import sessions
 from app.store.backends.backend import Backend, best_effort, committing, out_of_memory_in_commit
 from app.store.cache import Cache
+from app.store.groups import Group, Write
 from app.store.layout import SESSION
 from app.store.leases import WriteLease, WriteLeases
 from app.store.quota import Quota
 from app.store.records import Conflict
 from app.store.transaction import Resources, Transaction
 from app.store.view import Access, View
+from ops.tables.keytable import LongChange, TornError
 
 Result = TypeVar("Result")
+Kind = TypeVar("Kind", bound=Transaction)
 
 _OPTIMISTIC_TRIES = 2
 # With the lease held, only the odd commit that was already under way can still get in between.
@@ -38,26 +42,58 @@ class Store:
 
     def run(self, session_key: str, access: Access, work: Callable[[Transaction], Result]) -> Result:
         """`work` calls `commit` itself, and is called again after a conflict."""
+        return self._run(Transaction, session_key, access, work)
+
+    def run_together(self, session_key: str, access: Access, writes: Sequence[Write[Any]]) -> int:
+        """Settle at least the first of the writes, and say how many. All must have been asked for before this call."""
+        if len(writes) > 1 and not writes[0].alone:
+            try:
+                if done := self._run(Group, session_key, access, lambda group: group.run(writes)):
+                    return done
+            except (StoreFull, MemoryError, TornError):
+                # Nothing was committed, and only some of them may be at fault.
+                for write in writes:
+                    write.alone = True
+            except Exception as error:
+                for write in writes:
+                    write.fail_with_group(error)
+                return len(writes)
+        try:
+            writes[0].succeed(self.run(session_key, access, writes[0].work))
+        except Exception as error:
+            writes[0].fail(error)
+        return 1
+
+    def _run(self, kind: type[Kind], session_key: str, access: Access, work: Callable[[Kind], Result]) -> Result:
         lease = WriteLease(self._leases, session_key)
         try:
             for attempt in range(_MOST_TRIES):
                 if attempt >= _OPTIMISTIC_TRIES:
                     lease.take()
-                transaction = Transaction(self._resources, session_key, access, lease)
+                transaction = kind(self._resources, session_key, access, lease)
                 try:
                     transaction.open()
-                    return work(transaction)
+                    result = work(transaction)
+                    break
                 except Conflict:
                     continue
+                except LongChange:
+                    access = access._replace(on_copies=True)
                 except MemoryError:
                     if transaction.may_have_committed:
                         raise out_of_memory_in_commit() from None
                     raise
                 finally:
                     transaction.close()
+            else:
+                raise Overloaded("The session keeps changing under this request; try again.")
         finally:
             lease.give_up()
-        raise Overloaded("The session keeps changing under this request; try again.")
+        if access.on_copies:
+            # Reading them puts the copies in their tables' places, and frees those.
+            with best_effort, suppress(MemoryError):
+                self.run(session_key, Access(access.change), lambda _: None)
+        return result
 
     def delete_session(self, session_key: str) -> bool:
         while (stored := self.backend.get(session_key, [SESSION])[0]) is not None:

@@ -1,14 +1,15 @@
 """The writing half of a transaction: stage changes, then commit them all or none."""
 
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from app.store import layout, records, sessions
+from app.store import layout, notices, records, sessions
 from app.store.backends.backend import Backend, best_effort, committing
 from app.store.cache import Cache, Entry, memory_bytes
-from app.store.layout import QUEUE, SESSION, Head, Session
+from app.store.layout import QUEUE, SESSION, Head, Record, Session
 from app.store.leases import WriteLease
 from app.store.quota import Quota
 from app.store.records import Blob, Conflict, Upload
@@ -25,6 +26,9 @@ Edit = Callable[[Mapping[str, Head]], Head | None]
 # What a value's MessagePack document adds to its elements, at most.
 _ENVELOPE_BYTES = 128
 _COMMIT_TRIES = 3
+# A change is long if its batch is past this, and would take longer to apply and write than its tables take to copy.
+_LONG_BYTES = 1 << 20
+_BYTES_COPIED_PER_BYTE_CHANGED = 64
 
 
 class Resources(NamedTuple):
@@ -43,6 +47,7 @@ class Transaction(View):
         super().__init__(store.backend, store.cache, session_key, access)
         self._store, self._lease = store, lease
         self._journals: dict[str, list[Change]] = {}
+        self._copies: dict[str, Map | Index] = {}
         self._edits: dict[str, Edit] = {}
         self._session_edit: Callable[[Session], Session] | None = None
         self._expected: dict[str, bytes | None] = {}
@@ -50,6 +55,8 @@ class Transaction(View):
         self._uploads: list[Upload] = []
         self._new_values: dict[str, Blob] = {}
         self._prepared = False
+        # Bytes that the quota must have room for, beyond what the commit adds in the end.
+        self._passing_growth = 0
         self.may_have_committed = False
         # The keys that existed when the commit happened, with SESSION for the session itself.
         self.replaced: set[str] = set()
@@ -59,15 +66,40 @@ class Transaction(View):
         # Work that locks no value, such as an upload or a compaction, queues only for its commit.
         if self.access.writes and self._entries and self._stored[QUEUE] is not None and not self._lease.held:
             raise Conflict
-        for key in self.access.change:
-            if key in self._entries and isinstance(self.value(key), KeyTable):
-                self._journals[key] = self.value(key).begin()
+        tables: dict[str, Blob] = {
+            key: entry.value
+            for key, entry in self._entries.items()
+            if key in self.access.change and isinstance(entry.value, KeyTable)
+        }
+        if self.access.on_copies:
+            self._open_copies(tables)
+        elif tables:
+            most_bytes = self._most_bytes_in_place(list(tables.values()))
+            for key in tables:
+                self._journals[key] = self.value(key).begin(most_bytes)
+
+    def _most_bytes_in_place(self, tables: Sequence[Blob]) -> int | None:
+        if not self.cache.fits_twice(tables):
+            return None
+        return max(_LONG_BYTES, sum(map(memory_bytes, tables)) // _BYTES_COPIED_PER_BYTE_CHANGED)
+
+    def _open_copies(self, keys: Collection[str]) -> None:
+        self._copying_since = time.monotonic()
+        for key in keys:
+            self._copies[key] = self.cache.copy(self._entries[key])
+            self._unlock([key])
+            self._journals[key] = self._copies[key].begin()
+
+    def value(self, key: str) -> Any:
+        return self._copies[key] if key in self._copies else self._entries[key].value
 
     def close(self) -> None:
         """Undo whatever was not committed."""
         try:
             while self._journals:
-                self._roll_back(self._entries[self._journals.popitem()[0]])
+                key, _ = self._journals.popitem()
+                (self.cache.discard_copy if key in self._copies else self._roll_back)(self._entries[key])
+            self._copies.clear()
         finally:
             super().close()
         while self._uploads:
@@ -89,7 +121,7 @@ class Transaction(View):
     def put(self, key: str, value: Any) -> None:
         """Store a value, which the caller must not change afterwards."""
         if isinstance(value, KeyTable):
-            in_use = [*self._new_values.values(), *(entry.value for entry in self._entries.values())]
+            in_use = [*self._new_values.values(), *map(self.value, self._entries)]
             value = value.copy() if value.sealed or any(value is other for other in in_use) else value
         else:
             # A view would also keep all of a request's body alive, beyond the cache's count.
@@ -174,14 +206,18 @@ class Transaction(View):
         self._writes[key] = records.write_record(self.backend, self.session_key, key, versions, changes, self._uploads)
         return key
 
-    def _stage_journal(self, key: str, table: Map | Index, changes: list[Change]) -> None:
-        before = self.head(key)
+    def _changed_head(self, key: str) -> Head:
+        """With a new version, for a table that has been changed."""
+        table, before = self.value(key), self.head(key)
         # A table that is past a limit can still be changed, and made smaller.
         if table.content_bytes > before.content_bytes:
             self._require_fit(table)
-        head = self._head_of(table, before.id, before.last + 1)
-        self._stage_record(head, before.version, changes)
-        logged = sum(content_bytes(array) for change in changes for array in change.arrays)
+        return self._head_of(table, before.id, before.last + 1)
+
+    def _stage_journal(self, key: str, head: Head, surcharge: int = 0) -> None:
+        changes = self._journals[key]
+        self._stage_record(head, self.head(key).version, changes)
+        logged = surcharge + sum(content_bytes(array) for change in changes for array in change.arrays)
         self._edits[key] = lambda heads: replace(
             head, first=heads[key].first, logged_bytes=heads[key].logged_bytes + logged
         )
@@ -194,13 +230,33 @@ class Transaction(View):
                 self._stored = dict.fromkeys(self._stored)
             self._prepared = True
 
-    def commit(self) -> None:
-        """Afterwards, `heads` and `session` describe the new state. With nothing staged, nothing is written."""
-        for key, changes in self._journals.items():
-            if changes and key not in self._edits:
-                self._stage_journal(key, self.value(key), changes)
+    def commit(self) -> bool:
+        """Say whether there was anything to write. Afterwards, `heads` and `session` describe the new state."""
+        changed = {
+            key: self._changed_head(key)
+            for key, changes in self._journals.items()
+            if changes and key not in self._edits
+        }
+        for key, head in changed.items():
+            self._stage_journal(key, head)
+        if self._copies:
+            self._propose(changed)
+        return self._commit_staged()
+
+    def _propose(self, changed: Mapping[str, Head]) -> None:
+        """Have the next versions ready, here and on other workers, by the time that a reader can learn of them."""
+        coming = []
+        for key, head in changed.items():
+            self.cache.propose(self._entries[key], self._copies[key], head)
+            stored = self._writes[layout.record_key(head.id, head.last, snapshot=False)]
+            if stored and (record := layout.decode(stored, Record)).upload:
+                coming.append((head, record))
+        if coming:
+            notices.give(self.backend, self.session_key, coming, self._uploads, time.monotonic() - self._copying_since)
+
+    def _commit_staged(self) -> bool:
         if not self._edits and not self._session_edit:
-            return
+            return False
         tries = 0
         while not self._try_commit():
             tries += 1
@@ -210,6 +266,7 @@ class Transaction(View):
                     raise Conflict
                 self._lease.take()
             self._rebase()
+        return True
 
     def _rebase(self) -> None:
         """Read the heads again, and go on if nothing that the caller saw has changed."""
@@ -252,7 +309,7 @@ class Transaction(View):
         growth = sum(head.content_bytes for head in after.values()) - sum(
             head.content_bytes for head in before.values()
         )
-        with self._store.quota.admit(self.session_key, growth), committing():
+        with self._store.quota.admit(self.session_key, growth + self._passing_growth), committing():
             self.may_have_committed = True
             if not self.backend.swap(self.session_key, expect, changes, grows=bool(self._writes) or not self.session):
                 self.may_have_committed = False
@@ -276,6 +333,11 @@ class Transaction(View):
         self.cache.drop(dropped)
         for key in self._journals.keys() - self._new_values.keys():
             entry = self._entries[key]
+            if key in self._copies:
+                if self._journals[key]:
+                    # Its copy now waits in the cache for the next reader.
+                    del self._journals[key]
+                continue
             table, _, _ = entry.forget()
             del self._journals[key]
             table.seal()

@@ -1,14 +1,14 @@
 """The reading half of a transaction: one state of a session, with its values locked in the cache."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar, cast
 
 from app.errors import Damaged, NotFound
-from app.store import layout, records, sessions
+from app.store import layout, notices, records, sessions
 from app.store.backends.backend import Backend, best_effort
 from app.store.cache import Cache, Entry, KeptView
-from app.store.layout import GENERATION, QUEUE, SESSION, Head, Session
+from app.store.layout import GENERATION, NOTICE, QUEUE, SESSION, Head, Session
 from app.store.records import Conflict
 from ops.errors import quote
 
@@ -29,6 +29,8 @@ class Access(NamedTuple):
     writes: bool = False
     # Whether this counts as use of a session that has a TTL.
     renews: bool = True
+    # Whether the changes are made to copies, so that readers need not wait for them.
+    on_copies: bool = False
 
 
 def no_such_session(session_key: str) -> NotFound:
@@ -42,7 +44,8 @@ class View:
         self.session: Session | None = None
         self.heads: dict[str, Head] = {}
         self._entries: dict[str, Entry] = {}
-        self._releases: list[Callable[[], None]] = []
+        # For each lock that is held. An entry's own lock goes by the entry's key.
+        self._releases: dict[object, Callable[[], None]] = {}
         # The version of each key that the caller has looked at, and so may have relied on.
         self._seen: dict[str, str | None] = {}
         self._saw_session = False
@@ -53,7 +56,9 @@ class View:
         keys = [SESSION, *named]
         if self.access.writes:
             keys.append(QUEUE)
-        elif self._keeps:
+        elif self.access.read:
+            keys.append(NOTICE)
+        if self._keeps:
             keys.append(GENERATION)
         stored = self._stored = dict(zip(keys, self.backend.get(self.session_key, keys), strict=True))
         before, self.session = self.session, sessions.live_session(stored[SESSION])
@@ -75,7 +80,7 @@ class View:
         if self.access.change or not self._share(wait=True):
             self.close()
             self._lock_and_catch_up()
-        self._keep()
+        self._look_ahead()
 
     def open_at_once(self) -> bool:
         """False, with nothing held, if a lock, a load or a write would have to be waited for."""
@@ -83,7 +88,7 @@ class View:
             return True
         self._read_heads()
         if not self._needs_renewal(self.session) and self._share(wait=False):
-            self._keep()
+            self._look_ahead()
             return True
         self.close()
         return False
@@ -101,12 +106,15 @@ class View:
         if not session or generation != kept.generation or self._needs_renewal(session) or not kept.acquire():
             self.cache.drop_view(kept)
             return False
-        self._releases.append(kept.release)
+        self._releases[kept] = kept.release
         self.session, self.heads, self._entries, self._kept = session, kept.heads, kept.entries, kept
         self.cache.hits += len(kept.entries)
         return True
 
-    def _keep(self) -> None:
+    def _look_ahead(self) -> None:
+        """Make things quick for the next reader of the same keys."""
+        if notice := self._stored.get(NOTICE):
+            notices.heed(self.backend, self.cache, notice, self._entries.values())
         generation = self._stored.get(GENERATION)
         if generation and self.session and sessions.tracks_changes(self.session, generation):
             key = (self.session_key, tuple(self.access.read))
@@ -121,7 +129,7 @@ class View:
             entry = self._entries[key] = self.cache.entry(self.session_key, blob_id)
             if not entry.lock.acquire_shared(wait=wait):
                 return False
-            self._releases.append(entry.lock.release_shared)
+            self._releases[key] = entry.lock.release_shared
             if entry.version != self.heads[key].version:
                 return False
         self.cache.hits += len(self._entries)
@@ -129,24 +137,50 @@ class View:
 
     def _lock_and_catch_up(self) -> None:
         wanted = self._wanted()
-        for blob_id, key in wanted:
-            entry = self._entries[key] = self.cache.entry(self.session_key, blob_id)
-            entry.lock.acquire_exclusive()
-            self._releases.append(entry.lock.release_exclusive)
-            self.cache.retire_views(entry)
-        # Now no thread here can move these values past the heads. One that is current needs no new read.
-        if any(entry.version != self.heads[key].version for key, entry in self._entries.items()):
-            self._read_heads()
-            if self._wanted() != wanted:
-                raise Conflict
-        for position, (key, entry) in enumerate(self._entries.items()):
-            if entry.version == self.heads[key].version:
-                self.cache.hits += 1
-            else:
+        self._entries = {key: self.cache.entry(self.session_key, blob_id) for blob_id, key in wanted}
+        for key, entry in self._entries.items():
+            if key in self.access.change:
+                entry.turn.acquire()
+                self._releases[entry.turn] = entry.turn.release
+        in_place = () if self.access.on_copies else self.access.change
+        exclusive = self._stale().union(in_place)
+        while True:
+            self._lock(exclusive)
+            # Now no thread here can move these values past the heads. One that is current needs no new read.
+            if stale := self._stale():
+                self._read_heads()
+                if self._wanted() != wanted:
+                    raise Conflict
+                stale = self._stale()
+            if stale <= exclusive:
+                break
+            exclusive |= stale
+            self._unlock(self._entries)
+        for key, entry in self._entries.items():
+            if key in stale:
                 self._catch_up(key, entry)
-            if key not in self.access.change:
+            else:
+                self.cache.hits += 1
+            if key in exclusive and key not in in_place:
                 entry.lock.downgrade()
-                self._releases[position] = entry.lock.release_shared
+                self._releases[key] = entry.lock.release_shared
+
+    def _stale(self) -> set[str]:
+        return {key for key, entry in self._entries.items() if entry.version != self.heads[key].version}
+
+    def _lock(self, exclusive: set[str]) -> None:
+        for key, entry in self._entries.items():
+            if key in exclusive:
+                entry.lock.acquire_exclusive()
+                self._releases[key] = entry.lock.release_exclusive
+                self.cache.retire_views(entry)
+            else:
+                entry.lock.acquire_shared(wait=True)
+                self._releases[key] = entry.lock.release_shared
+
+    def _unlock(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._releases.pop(key)()
 
     def _catch_up(self, key: str, entry: Entry) -> None:
         self.cache.misses += 1
@@ -169,7 +203,7 @@ class View:
 
     def close(self) -> None:
         while self._releases:
-            self._releases.pop()()
+            self._releases.popitem()[1]()
         # A kept view may share the old dict.
         self._entries, self._kept = {}, None
 

@@ -21,6 +21,9 @@ EVENT_LOOP_BYTES = 1 << 22
 _FREE_BYTES = 1 << 17
 _MOST_WAITING = 1024
 _LONGEST_WAIT_SECONDS = 5.0
+# A turn of the event loop sends a reply, the next reads the caller's new request, and the third starts it.
+_TURNS_TO_ARRIVE = 3
+_LONGEST_GATHERING_SECONDS = 0.003
 # Threads that use the store mostly wait, so there are more of them than cores.
 _STORE_THREADS = 32
 
@@ -171,6 +174,8 @@ class Lanes:
                     if not waiter.done.cancelled():
                         waiter.done.set_result(None)
                 del queue[:count]
+                if count > 1 or queue:
+                    await _gather(queue)
         except Exception as error:
             for waiter in queue:
                 if not waiter.done.done():
@@ -181,6 +186,15 @@ class Lanes:
     def close(self) -> None:
         for pool in self._pools.values():
             pool.shutdown()
+
+
+async def _gather(queue: list[_Waiter]) -> None:
+    """Let the event loop send a batch's replies and take in the requests that follow them, but never leave it idle."""
+    deadline, quiet_turns = time.monotonic() + _LONGEST_GATHERING_SECONDS, 0
+    while quiet_turns < _TURNS_TO_ARRIVE and time.monotonic() < deadline:
+        before = len(queue)
+        await asyncio.sleep(0)
+        quiet_turns = quiet_turns + 1 if len(queue) == before else 0
 
 
 def _advance(job: Job[Result], lane: int, queued_at: float) -> Result | Lane | Batched:

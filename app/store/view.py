@@ -56,7 +56,7 @@ class View:
         keys = [SESSION, *named]
         if self.access.writes:
             keys.append(QUEUE)
-        elif self.access.read:
+        elif any(key.startswith(layout.BLOBS) for key in self.access.read):
             keys.append(NOTICE)
         if self._keeps:
             keys.append(GENERATION)

@@ -1,5 +1,6 @@
 """The embedded backend: one SQLite file, which any number of processes may share."""
 
+import copy
 import fcntl
 import os
 import shutil
@@ -8,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -55,6 +57,16 @@ _DELETE = f"""
 """
 
 
+@dataclass(eq=False)
+class _Swap:
+    namespace: str
+    expect: Entries
+    changes: Entries
+    durable: bool
+    grows: bool
+    outcome: bool | Exception | None = None
+
+
 class SqliteBackend:
     local = True
 
@@ -64,6 +76,9 @@ class SqliteBackend:
         self._timeout = timeout
         self._idle_readers: list[sqlite3.Connection] = []
         self._thread_lock = threading.Lock()
+        self._queue = threading.Condition(threading.Lock())
+        self._waiting: list[_Swap] = []
+        self._taken: list[_Swap] = []
         self._durable: bool | None = None
         self._resting_until = 0.0
         try:
@@ -186,20 +201,55 @@ class SqliteBackend:
     def swap(
         self, namespace: str, expect: Entries, changes: Entries, *, durable: bool = True, grows: bool = True
     ) -> bool:
+        own = _Swap(namespace, expect, changes, durable, grows)
+        if swaps := self._queue_up(own):
+            try:
+                self._settle(swaps)
+            finally:
+                with self._queue:
+                    self._taken = []
+                    self._queue.notify_all()
+        if isinstance(own.outcome, bool):
+            return own.outcome
+        raise own.outcome or OutcomeUnknown("The write to the store was cut short.")
+
+    def _queue_up(self, own: _Swap) -> list[_Swap]:
+        """Swaps that arrive during a sync share the next. Give those that this thread is to make, if any."""
+        with self._queue:
+            self._waiting.append(own)
+            if not self._queue.wait_for(lambda: not self._taken or own not in self._waiting, self._timeout):
+                self._waiting.remove(own)
+                raise _busy()
+            if own in self._waiting:
+                self._taken, self._waiting = self._waiting, []
+                return self._taken
+            self._queue.wait_for(lambda: own not in self._taken)
+            return []
+
+    def _settle(self, swaps: list[_Swap]) -> None:
+        outcomes: Sequence[bool | Exception]
+        try:
+            outcomes = self._commit(swaps)
+        except Exception as error:
+            if len(swaps) > 1 and isinstance(error, StoreFull | Damaged):
+                # Some of them may have room, or need no page that is damaged.
+                for swap in swaps:
+                    self._settle([swap])
+                return
+            outcomes = [copy.copy(error) for _ in swaps]
+        for swap, outcome in zip(swaps, outcomes, strict=True):
+            swap.outcome = outcome
+
+    def _commit(self, swaps: list[_Swap]) -> list[bool]:
+        size = sum(len(value) for swap in swaps for value in swap.changes.values() if value)
+        durable = any(swap.durable for swap in swaps)
         with self._write_lock(), self._writer as writer:
-            self._make_room(sum(len(value) for value in changes.values() if value), grows=grows)
+            self._make_room(size, grows=any(swap.grows for swap in swaps))
             if durable != self._durable:
                 writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 self._durable = durable
             writer.execute("BEGIN IMMEDIATE")
-            if _select(writer, namespace, list(expect)) != list(expect.values()):
-                return False
-            for key, value in changes.items():
-                if value is None:
-                    writer.execute(_DELETE, (namespace, key))
-                else:
-                    writer.execute(_UPSERT, (namespace, key, value))
-        return True
+            return [_apply(writer, swap) for swap in swaps]
 
     def ping(self) -> None:
         self.scan("", "", "~", 1)
@@ -221,6 +271,17 @@ class SqliteBackend:
             for connection in (*self._idle_readers, self._writer):
                 connection.close()
         os.close(self._lock_file)
+
+
+def _apply(writer: sqlite3.Connection, swap: _Swap) -> bool:
+    if _select(writer, swap.namespace, list(swap.expect)) != list(swap.expect.values()):
+        return False
+    for key, value in swap.changes.items():
+        if value is None:
+            writer.execute(_DELETE, (swap.namespace, key))
+        else:
+            writer.execute(_UPSERT, (swap.namespace, key, value))
+    return True
 
 
 def _ask(connection: sqlite3.Connection, query: str) -> int:

@@ -1,12 +1,15 @@
 """Over MessagePack, with opserve on one core, and the load and Redis on the other. Redis syncs its log on every write,
-as SQLite does. A look-up has 10,000 keys and an update 100. A new replica is timed from ready to its first answer.
+as SQLite does. A look-up has 10,000 keys and an update 100, or 1 if it is single. A new replica is timed from ready to
+its first answer.
 Stored bytes are SQLite's files or Redis's memory, once half the values have been overwritten and compacted. The swap
 loads 10M pairs in batches under another name and renames them in, while one caller looks up without a pause; every
-reply is checked to be all old or all new. In the unpinned swap, opserve may use both cores.
+reply is checked to be all old or all new. In the unpinned swap, opserve may use both cores. The long update changes
+every value of a 5M map in one request, while one caller looks up in the same way, on the same server or on a replica.
+Those servers may use both cores.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property, partial
 from itertools import cycle
@@ -32,11 +35,11 @@ def _on(operator: str, blob: str, **inputs: object) -> Call:
     return Call(operator, {"map": {"blob": blob}, **inputs})
 
 
-def _update(seed: int, size: int) -> Work:
+def _update(seed: int, size: int, key_count: int = 100) -> Work:
     """New values for keys that are there."""
     random = np.random.default_rng(seed)
-    keys = workloads.ids_of(random.integers(size, size=100))
-    return Work({"keys": keys, "values": random.integers(2**40, size=100)}, [np.array(0)])
+    keys = workloads.ids_of(random.integers(size, size=key_count))
+    return Work({"keys": keys, "values": random.integers(2**40, size=key_count)}, [np.array(0)])
 
 
 class Deployment:
@@ -44,7 +47,7 @@ class Deployment:
 
     def __init__(self, bench: Bench, kind: str, cores: Sequence[int] = SERVER_CORE) -> None:
         self.bench, self.kind, self.cores = bench, kind, cores
-        self.sizes = {"1,000": 1000, "1M": bench.size(1_000_000), "10M": bench.size(10_000_000)}
+        self.sizes = {"1,000": 1000, **{f"{count}M": bench.size(count * 1_000_000) for count in (1, 5, 10)}}
         self.stored = cache(self._store)
 
     @cached_property
@@ -76,11 +79,12 @@ class Deployment:
             "The cost of an update", name, "ms", figures, times(figures, "map of 10M", "map of 1,000", at_most=1.5)
         )
 
-    def update_rate(self, name: str) -> None:
-        blob, count = self.stored("1M", "written"), self.bench.size(640)
+    def update_rate(self, name: str, key_count: int = 100) -> None:
+        blob, count = self.stored("1M", "written"), self.bench.size(3200)
 
         def turn(callers: int, number: int) -> float:
-            works = [_update((callers * 100 + number) * count + each, self.sizes["1M"]) for each in range(count)]
+            first_seed = (callers * 100 + number) * count
+            works = [_update(first_seed + each, self.sizes["1M"], key_count) for each in range(count)]
             requests = [MSGPACK.encode(_on("MapUpdate", blob, **work.inputs)) for work in works]
             with ThreadPoolExecutor(callers) as pool:
                 started = perf_counter()
@@ -92,7 +96,9 @@ class Deployment:
             return count / seconds
 
         samples = self.bench.alternate({"1 caller": partial(turn, 1), "16 callers": partial(turn, 16)}, 3)
-        self.bench.add("Durable updates", name, "updates/s", figures_of(samples))
+        figures = figures_of(samples)
+        score = times(figures, "16 callers", "1 caller", at_least=4) if key_count == 1 else None
+        self.bench.add("Durable updates", name, "updates/s", figures, score)
 
     def _round_trips_so_far(self) -> float:
         metrics = send(self.server.port, Request("/metrics", method="GET")).body
@@ -145,7 +151,24 @@ def _swap(deployment: Deployment, name: str) -> None:
     for span in (slice(start, start + batch) for start in range(0, size, batch)):
         loading.append(MSGPACK.encode(_on("MapUpdate", "staged", keys=keys[span], values=-values[span])))
     loading.append(Request(f"/v1/sessions/{SESSION}/rename", to_json({"blobs": {"staged": live}})))
-    encoded = [request.encoded() for request in loading]
+    figures = _look_ups_during(deployment, loading, server, live, size)
+    deployment.bench.add("Look-ups during a swap", name, "ms", figures, times(figures, "p99", "usual", at_most=3))
+
+
+def _long_update(deployment: Deployment, name: str, *, on_replica: bool) -> None:
+    size, live = deployment.sizes["5M"], deployment.stored("5M", "read")
+    keys, values = workloads.pairs(size).values()
+    update = MSGPACK.encode(_on("MapUpdate", live, keys=keys, values=-values))
+    with deployment.server as server, Opserve(deployment.bench, server.store, deployment.cores) as replica:
+        figures = _look_ups_during(deployment, [update], replica if on_replica else server, live, size)
+    deployment.bench.add("Look-ups during a long update", name, "ms", figures)
+
+
+def _look_ups_during(
+    deployment: Deployment, writes: Sequence[Request], asked: Opserve, live: str, size: int
+) -> dict[str, Figure]:
+    """The writes negate all the values of a map, at one moment."""
+    encoded = [request.encoded() for request in writes]
     works = [workloads.lookup(seed, size) for seed in range(500)]
     asking = cycle([(MSGPACK.encode(_on("MapLookup", live, **inputs)).encoded(), old[0]) for inputs, old in works])
     swapped = False
@@ -156,24 +179,23 @@ def _swap(deployment: Deployment, name: str) -> None:
         reply = connection.exchange(request)
         got = MSGPACK.decode(reply)[0]
         swapped = swapped or bool(got[0] < 0)
-        check([got], [-old if swapped else old], "A look-up during the swap")
+        check([got], [-old if swapped else old], "A look-up during the writes")
         return reply.seconds
 
-    with Connection(server.port) as reader, Connection(server.port) as writer, ThreadPoolExecutor(1) as pool:
+    with Connection(asked.port) as reader, Connection(deployment.server.port) as writer, ThreadPoolExecutor(1) as pool:
         look_up(reader)
         usual = [look_up(reader) for _ in range(deployment.bench.size(2000))]
         loaded, during = pool.submit(lambda: [writer.exchange(request) for request in encoded]), []
         while not loaded.done():
             during.append(look_up(reader))
         loaded.result()
-        # The old map is dropped just after the rename, which is part of the swap too.
+        # The old map is dropped just after the commit, which is part of the change too.
         during += [look_up(reader) for _ in range(len(usual) // 10)]
-    check([swapped], [True], "The swap")
+    check([swapped], [True], "The writes")
     figures = {
         title: Figure(1e3 * float(np.percentile(each, 99))) for title, each in (("p99", during), ("usual", usual))
     }
-    figures["slowest"] = Figure(1e3 * max(during))
-    deployment.bench.add("Look-ups during a swap", name, "ms", figures, times(figures, "p99", "usual", at_most=3))
+    return figures | {"slowest": Figure(1e3 * max(during))}
 
 
 def run(bench: Bench) -> None:
@@ -183,9 +205,10 @@ def run(bench: Bench) -> None:
         figures = figures_of(bench.alternate(contenders, 9), 1e3)
         more = figures[_REDIS].median - figures[_SQLITE].median
         bench.add("Look-up", name, "ms", figures, Score(more, " ms more on Redis", at_most=0.3))
-    cases = {
+    cases: dict[str, Callable[[Deployment, str], None]] = {
         "100-key update": Deployment.update_cost,
         "updates a second": Deployment.update_rate,
+        "single updates a second": partial(Deployment.update_rate, key_count=1),
         "round trips": Deployment.round_trips,
         "new replica with a 10M map": Deployment.new_replica,
         "bytes a pair": Deployment.stored_bytes,
@@ -199,3 +222,6 @@ def run(bench: Bench) -> None:
     for kind in (_SQLITE, _REDIS):
         if bench.wants(name := f"swap of a 10M map, {kind}, unpinned"):
             _swap(Deployment(bench, kind, ALL_CORES), name)
+        for place in ("the writer", "a replica"):
+            if bench.wants(name := f"update of 5M keys, {kind}, read on {place}"):
+                _long_update(Deployment(bench, kind, ALL_CORES), name, on_replica=place == "a replica")

@@ -4,6 +4,7 @@ After the commit, a reader may not be answered from the old version, and would w
 A notice only saves that time. Whatever happens to it, nobody reads a copy until its record is in the store.
 """
 
+import itertools
 import threading
 import time
 from collections.abc import Iterable
@@ -20,31 +21,37 @@ from app.store.records import Upload
 Coming = list[tuple[Head, Record]]
 
 # In times what the change has taken so far: how long workers have to speak up, and then to get ready.
-_HEARING_SHARE, _PREPARING_SHARE = 0.1, 2.0
-# Less than the silence after which housekeeping takes an upload for abandoned.
-_LONGEST_WAIT_SECONDS = 2.0
+_HEARING_SHARE, _PREPARING_SHARE = 0.1, 3.0
 _POLL_SECONDS = 0.005
+_POLLS_PER_SIGN_OF_LIFE = 50
 _START, _STOP = prefix_range(NOTICE)
 
 
 def give(backend: Backend, session_key: str, coming: Coming, uploads: list[Upload], spent: float) -> None:
     """Return once the workers that are reading those tables are ready, or have had time enough."""
+    notice = layout.encode(coming)
     # A crash leaves the notice to housekeeping.
     marker = {layout.GARBAGE + layout.new_id(): layout.encode(Garbage(_START, _STOP, alive_at=time.time()))}
     # The new generation brings it to the readers of kept views.
-    changes = layout.new_generation() | marker | {NOTICE: layout.encode(coming)}
+    changes = layout.new_generation() | marker | {NOTICE: notice}
     with best_effort:
         if backend.swap(session_key, {each.marker_key: each.marker for each in uploads}, changes, durable=False):
-            _wait_for_workers(backend, session_key, spent)
+            _wait_for_workers(backend, session_key, notice, uploads, spent)
             posted = [*marker, *scan_all(backend, session_key, _START, _STOP)]
             backend.swap(session_key, {}, dict.fromkeys(posted), durable=False, grows=False)
 
 
-def _wait_for_workers(backend: Backend, session_key: str, spent: float) -> None:
-    deadline = time.monotonic() + min(spent * _PREPARING_SHARE, _LONGEST_WAIT_SECONDS)
-    time.sleep(min(spent * _HEARING_SHARE, _LONGEST_WAIT_SECONDS))
-    while backend.scan(session_key, after(NOTICE), _STOP, 1) and time.monotonic() < deadline:
+def _wait_for_workers(backend: Backend, session_key: str, notice: bytes, uploads: list[Upload], spent: float) -> None:
+    started = time.monotonic()
+    for poll in itertools.count(1):
         time.sleep(_POLL_SECONDS)
+        preparing = backend.scan(session_key, after(NOTICE), _STOP, 1)
+        if time.monotonic() - started > spent * (_PREPARING_SHARE if preparing else _HEARING_SHARE):
+            return
+        if not poll % _POLLS_PER_SIGN_OF_LIFE:
+            # Or housekeeping would take the chunks for abandoned.
+            for upload in uploads:
+                upload.write(NOTICE, notice)
 
 
 def heed(backend: Backend, cache: Cache, notice: bytes, entries: Iterable[Entry]) -> None:

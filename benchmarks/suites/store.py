@@ -97,7 +97,8 @@ class Deployment:
 
         samples = self.bench.alternate({"1 caller": partial(turn, 1), "16 callers": partial(turn, 16)}, 3)
         figures = figures_of(samples)
-        score = times(figures, "16 callers", "1 caller", at_least=4) if key_count == 1 else None
+        score = times(figures, "16 callers", "1 caller")
+        score.at_least = 4 if key_count == 1 else None
         self.bench.add("Durable updates", name, "updates/s", figures, score)
 
     def _round_trips_so_far(self) -> float:

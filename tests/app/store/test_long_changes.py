@@ -96,7 +96,7 @@ def test_a_reader_that_learns_of_the_commit_before_the_writer_takes_its_copy(sto
 @pytest.mark.parametrize("others", [(), ("b/x", "b/y", "b/z")], ids=["alone", "in a kept view"])
 def test_another_worker_gets_ready_before_the_commit(store, other, session_key, pool, monkeypatch, others):
     monkeypatch.setattr(notices, "_PREPARING_SHARE", 1e6)
-    monkeypatch.setattr(notices, "_LONGEST_WAIT_SECONDS", 30)
+    monkeypatch.setattr(notices, "_POLLS_PER_SIGN_OF_LIFE", 1)
     assert ends(other, session_key, others) == [1, 1]
     before = other.cache.bytes
     with holding(records, "replay_ahead", after=True) as prepared:

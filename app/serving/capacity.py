@@ -1,6 +1,7 @@
 """What requests share: a budget of memory, and threads for work that must leave the event loop."""
 
 import asyncio
+import math
 import os
 import threading
 import time
@@ -132,18 +133,22 @@ class Lanes:
 
     async def resume(self, job: Job[Result], wanted: Lane | Batched) -> Result:
         """Take over a job that has asked for something."""
-        loop = asyncio.get_running_loop()
+        loop, may_have_written = asyncio.get_running_loop(), False
         while True:
             lane = wanted if isinstance(wanted, Lane) else Lane.WRITE
+            # `overloaded` tells the caller that nothing has changed.
+            patient = may_have_written and isinstance(wanted, Lane)
             self._pending[lane] += 1
             try:
-                if self._pending[lane] > self._threads[lane] + _MOST_WAITING:
+                if self._pending[lane] > self._threads[lane] + _MOST_WAITING and not patient:
                     raise _overloaded()
                 if isinstance(wanted, Lane):
-                    outcome = await loop.run_in_executor(self._pools[lane], _advance, job, lane, time.monotonic())
+                    deadline = math.inf if patient else time.monotonic() + _LONGEST_WAIT_SECONDS
+                    outcome = await loop.run_in_executor(self._pools[lane], _advance, job, lane, deadline)
                 else:
                     await self._join(loop, wanted)
-                    outcome = _advance(job, 0, time.monotonic())
+                    may_have_written = True
+                    outcome = _advance(job, 0, math.inf)
             except Overloaded:
                 job.close()
                 raise
@@ -197,9 +202,9 @@ async def _gather(queue: list[_Waiter]) -> None:
         quiet_turns = quiet_turns + 1 if len(queue) == before else 0
 
 
-def _advance(job: Job[Result], lane: int, queued_at: float) -> Result | Lane | Batched:
+def _advance(job: Job[Result], lane: int, deadline: float) -> Result | Lane | Batched:
     """Go on for as long as this lane will do. The event loop counts as lane 0."""
-    if time.monotonic() > queued_at + _LONGEST_WAIT_SECONDS:
+    if time.monotonic() > deadline:
         raise _overloaded()
     try:
         while isinstance(wanted := next(job), Lane) and wanted <= lane:

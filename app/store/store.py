@@ -65,30 +65,31 @@ class Store:
         return 1
 
     def _run(self, kind: type[Kind], session_key: str, access: Access, work: Callable[[Kind], Result]) -> Result:
-        lease = WriteLease(self._leases, session_key)
+        lease, transaction = WriteLease(self._leases, session_key), None
         try:
-            for attempt in range(_MOST_TRIES):
-                if attempt >= _OPTIMISTIC_TRIES:
-                    lease.take()
-                transaction = kind(self._resources, session_key, access, lease)
-                try:
-                    transaction.open()
-                    result = work(transaction)
-                    break
-                except Conflict:
-                    continue
-                except LongChange:
-                    access = access._replace(on_copies=True)
-                except MemoryError:
-                    if transaction.may_have_committed:
-                        raise out_of_memory_in_commit() from None
-                    raise
-                finally:
-                    transaction.close()
-            else:
-                raise Overloaded("The session keeps changing under this request; try again.")
-        finally:
-            lease.give_up()
+            try:
+                for attempt in range(_MOST_TRIES):
+                    if attempt >= _OPTIMISTIC_TRIES:
+                        lease.take()
+                    transaction = kind(self._resources, session_key, access, lease)
+                    try:
+                        transaction.open()
+                        result = work(transaction)
+                        break
+                    except Conflict:
+                        continue
+                    except LongChange:
+                        access = access._replace(on_copies=True)
+                    finally:
+                        transaction.close()
+                else:
+                    raise Overloaded("The session keeps changing under this request; try again.")
+            finally:
+                lease.give_up()
+        except MemoryError:
+            if transaction and transaction.may_have_committed:
+                raise out_of_memory_in_commit() from None
+            raise
         if access.on_copies:
             # Reading them puts the copies in their tables' places, and frees those.
             with best_effort, suppress(MemoryError):

@@ -80,7 +80,7 @@ class Deployment:
         )
 
     def update_rate(self, name: str, key_count: int = 100) -> None:
-        blob, count = self.stored("1M", "written"), self.bench.size(3200)
+        blob, count = self.stored("1M", "written"), self.bench.size(1600)
 
         def turn(callers: int, number: int) -> float:
             first_seed = (callers * 100 + number) * count

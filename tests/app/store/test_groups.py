@@ -14,10 +14,11 @@ from msgspec.structs import replace
 
 import opserve
 from app.errors import NotFound, StoreFull, Unavailable
-from app.serving import capacity
+from app.serving import calls, capacity
 from app.store import groups
 from app.store.backends import sqlite as sqlite_module
 from app.store.backends.connect import connect
+from app.store.leases import WriteLease
 from app.store.view import Access
 from ops.errors import Invalid, TooLarge
 from ops.tables.tables import Index
@@ -208,6 +209,15 @@ def test_running_out_of_memory_anywhere_keeps_every_answer_true(sqlite, session_
     assert countdown > 100
 
 
+def test_running_out_of_memory_after_the_commit_runs_no_member_again(sqlite, session_key, monkeypatch):
+    store = new_store(sqlite)
+    put(store, session_key, "b/m", filled_map(2, 0))
+    with monkeypatch.context() as patch:
+        patch.setattr(WriteLease, "give_up", lambda _: np.empty(1 << 60, np.uint8))
+        assert kinds(together(store, session_key, M, erasing([0]), setting([0], 1))) == ["commit_unknown"] * 2
+    assert (agreed(store, session_key, "b/m"), head_of(sqlite, session_key, "b/m").last) == ([[1, 0], [0, 1]], 1)
+
+
 def test_an_unanswered_commit_is_unknown_only_to_those_that_changed_something(own, tmp_path, session_key):
     proxy = own(Proxy(own(Redis(tmp_path)).port))
     with closing(connect(proxy.url, 0.3)) as backend:
@@ -359,6 +369,13 @@ def test_a_queue_that_has_stalled_refuses_newcomers_and_holds_up_no_other_map(se
             assert refused(update(http, session, [2], [2]), 503)["code"] == "overloaded"
     ok(stalled.result())
     assert look_up(http, session, [1, 2]) == [1, -1]
+
+
+def test_a_write_whose_reply_needs_a_thread_is_not_refused_after_its_commit(served, session, monkeypatch):
+    http, _ = served
+    monkeypatch.setattr(calls, "EVENT_LOOP_BYTES", 0)
+    monkeypatch.setattr(capacity, "_LONGEST_WAIT_SECONDS", -1)
+    assert ok(update(http, session, [1], [1]))["outputs"]["added"]["data"] == [1]
 
 
 @pytest.mark.parametrize("full", [False, True])

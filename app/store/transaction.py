@@ -66,7 +66,7 @@ class Transaction(View):
         # Work that locks no value, such as an upload or a compaction, queues only for its commit.
         if self.access.writes and self._entries and self._stored[QUEUE] is not None and not self._lease.held:
             raise Conflict
-        tables: dict[str, Blob] = {
+        tables: dict[str, Any] = {
             key: entry.value
             for key, entry in self._entries.items()
             if key in self.access.change and isinstance(entry.value, KeyTable)
@@ -75,8 +75,8 @@ class Transaction(View):
             self._open_copies(tables)
         elif tables:
             most_bytes = self._most_bytes_in_place(list(tables.values()))
-            for key in tables:
-                self._journals[key] = self.value(key).begin(most_bytes)
+            for key, table in tables.items():
+                self._journals[key] = table.begin(most_bytes)
 
     def _most_bytes_in_place(self, tables: Sequence[Blob]) -> int | None:
         if not self.cache.fits_twice(tables):

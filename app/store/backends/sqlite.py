@@ -211,7 +211,8 @@ class SqliteBackend:
                     self._queue.notify_all()
         if isinstance(own.outcome, bool):
             return own.outcome
-        raise own.outcome or OutcomeUnknown("The write to the store was cut short.")
+        # A copy, since other threads raise it too.
+        raise copy.copy(own.outcome or OutcomeUnknown("The write to the store was cut short."))
 
     def _queue_up(self, own: _Swap) -> list[_Swap]:
         """Swaps that arrive during a sync share the next. Give those that this thread is to make, if any."""
@@ -227,18 +228,17 @@ class SqliteBackend:
             return []
 
     def _settle(self, swaps: list[_Swap]) -> None:
-        outcomes: Sequence[bool | Exception]
         try:
-            outcomes = self._commit(swaps)
+            for swap, applied in zip(swaps, self._commit(swaps), strict=True):
+                swap.outcome = applied
         except Exception as error:
-            if len(swaps) > 1 and isinstance(error, StoreFull | Damaged):
-                # Some of them may have room, or need no page that is damaged.
-                for swap in swaps:
+            for swap in swaps:
+                if len(swaps) > 1 and isinstance(error, StoreFull | Damaged):
+                    # This one may have room, or need no page that is damaged.
                     self._settle([swap])
-                return
-            outcomes = [copy.copy(error) for _ in swaps]
-        for swap, outcome in zip(swaps, outcomes, strict=True):
-            swap.outcome = outcome
+                else:
+                    # Its frames lead back to the swaps, in a cycle that would keep their bytes.
+                    swap.outcome = error.with_traceback(None)
 
     def _commit(self, swaps: list[_Swap]) -> list[bool]:
         size = sum(len(value) for swap in swaps for value in swap.changes.values() if value)

@@ -3,7 +3,6 @@
 import copy
 import fcntl
 import os
-import shutil
 import sqlite3
 import threading
 import time
@@ -72,7 +71,7 @@ class SqliteBackend:
 
     def __init__(self, path: Path, timeout: float, *, upgrade: bool) -> None:
         self.description = f"sqlite:///{path}"
-        self._path = path
+        self._path, self._log_path = path, Path(f"{path}-wal")
         self._timeout = timeout
         self._idle_readers: list[sqlite3.Connection] = []
         self._thread_lock = threading.Lock()
@@ -151,15 +150,14 @@ class SqliteBackend:
 
     def _make_room(self, size: int, *, grows: bool) -> None:
         """What is in the log must also fit the file, or the log could never be emptied, nor anything deleted."""
-
-        def has_room() -> bool:
-            log = Path(f"{self._path}-wal").stat().st_size
-            return shutil.disk_usage(self._path).free > log + 2 * size + _SPARE_BYTES
-
-        if not has_room():
+        if not self._has_room(size):
             self._empty_log()
-            if grows and not has_room():
+            if grows and not self._has_room(size):
                 raise _full()
+
+    def _has_room(self, size: int) -> bool:
+        disk = os.statvfs(self._log_path)
+        return disk.f_bavail * disk.f_frsize > self._log_path.stat().st_size + 2 * size + _SPARE_BYTES
 
     def _empty_log(self) -> None:
         # Truncating waits for readers, which must not hold up the writers behind it.

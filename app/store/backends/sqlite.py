@@ -1,13 +1,14 @@
 """The embedded backend: one SQLite file, which any number of processes may share."""
 
+import copy
 import fcntl
 import os
-import shutil
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -55,15 +56,28 @@ _DELETE = f"""
 """
 
 
+@dataclass(eq=False)
+class _Swap:
+    namespace: str
+    expect: Entries
+    changes: Entries
+    durable: bool
+    grows: bool
+    outcome: bool | Exception | None = None
+
+
 class SqliteBackend:
     local = True
 
     def __init__(self, path: Path, timeout: float, *, upgrade: bool) -> None:
         self.description = f"sqlite:///{path}"
-        self._path = path
+        self._path, self._log_path = path, Path(f"{path}-wal")
         self._timeout = timeout
         self._idle_readers: list[sqlite3.Connection] = []
         self._thread_lock = threading.Lock()
+        self._queue = threading.Condition(threading.Lock())
+        self._waiting: list[_Swap] = []
+        self._taken: list[_Swap] = []
         self._durable: bool | None = None
         self._resting_until = 0.0
         try:
@@ -136,15 +150,14 @@ class SqliteBackend:
 
     def _make_room(self, size: int, *, grows: bool) -> None:
         """What is in the log must also fit the file, or the log could never be emptied, nor anything deleted."""
-
-        def has_room() -> bool:
-            log = Path(f"{self._path}-wal").stat().st_size
-            return shutil.disk_usage(self._path).free > log + 2 * size + _SPARE_BYTES
-
-        if not has_room():
+        if not self._has_room(size):
             self._empty_log()
-            if grows and not has_room():
+            if grows and not self._has_room(size):
                 raise _full()
+
+    def _has_room(self, size: int) -> bool:
+        disk = os.statvfs(self._log_path)
+        return disk.f_bavail * disk.f_frsize > self._log_path.stat().st_size + 2 * size + _SPARE_BYTES
 
     def _empty_log(self) -> None:
         # Truncating waits for readers, which must not hold up the writers behind it.
@@ -186,20 +199,55 @@ class SqliteBackend:
     def swap(
         self, namespace: str, expect: Entries, changes: Entries, *, durable: bool = True, grows: bool = True
     ) -> bool:
+        own = _Swap(namespace, expect, changes, durable, grows)
+        if swaps := self._queue_up(own):
+            try:
+                self._settle(swaps)
+            finally:
+                with self._queue:
+                    self._taken = []
+                    self._queue.notify_all()
+        if isinstance(own.outcome, bool):
+            return own.outcome
+        # A copy, since other threads raise it too.
+        raise copy.copy(own.outcome or OutcomeUnknown("The write to the store was cut short."))
+
+    def _queue_up(self, own: _Swap) -> list[_Swap]:
+        """Swaps that arrive during a sync share the next. Give those that this thread is to make, if any."""
+        with self._queue:
+            self._waiting.append(own)
+            if not self._queue.wait_for(lambda: not self._taken or own not in self._waiting, self._timeout):
+                self._waiting.remove(own)
+                raise _busy()
+            if own in self._waiting:
+                self._taken, self._waiting = self._waiting, []
+                return self._taken
+            self._queue.wait_for(lambda: own not in self._taken)
+            return []
+
+    def _settle(self, swaps: list[_Swap]) -> None:
+        try:
+            for swap, applied in zip(swaps, self._commit(swaps), strict=True):
+                swap.outcome = applied
+        except Exception as error:
+            for swap in swaps:
+                if len(swaps) > 1 and isinstance(error, StoreFull | Damaged):
+                    # This one may have room, or need no page that is damaged.
+                    self._settle([swap])
+                else:
+                    # Its frames lead back to the swaps, in a cycle that would keep their bytes.
+                    swap.outcome = error.with_traceback(None)
+
+    def _commit(self, swaps: list[_Swap]) -> list[bool]:
+        size = sum(len(value) for swap in swaps for value in swap.changes.values() if value)
+        durable = any(swap.durable for swap in swaps)
         with self._write_lock(), self._writer as writer:
-            self._make_room(sum(len(value) for value in changes.values() if value), grows=grows)
+            self._make_room(size, grows=any(swap.grows for swap in swaps))
             if durable != self._durable:
                 writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 self._durable = durable
             writer.execute("BEGIN IMMEDIATE")
-            if _select(writer, namespace, list(expect)) != list(expect.values()):
-                return False
-            for key, value in changes.items():
-                if value is None:
-                    writer.execute(_DELETE, (namespace, key))
-                else:
-                    writer.execute(_UPSERT, (namespace, key, value))
-        return True
+            return [_apply(writer, swap) for swap in swaps]
 
     def ping(self) -> None:
         self.scan("", "", "~", 1)
@@ -221,6 +269,17 @@ class SqliteBackend:
             for connection in (*self._idle_readers, self._writer):
                 connection.close()
         os.close(self._lock_file)
+
+
+def _apply(writer: sqlite3.Connection, swap: _Swap) -> bool:
+    if _select(writer, swap.namespace, list(swap.expect)) != list(swap.expect.values()):
+        return False
+    for key, value in swap.changes.items():
+        if value is None:
+            writer.execute(_DELETE, (swap.namespace, key))
+        else:
+            writer.execute(_UPSERT, (swap.namespace, key, value))
+    return True
 
 
 def _ask(connection: sqlite3.Connection, query: str) -> int:

@@ -84,5 +84,5 @@ def _require_listening(address: str) -> None:
 
 def _cause_of(error: Exception) -> str:
     """A task's error holds tracebacks, and the first of them ends with the cause. Ray's own errors start with it."""
-    after_frames = re.search(r"^  File .*\n(?: .*\n)*(\S.*)", getattr(error, "traceback_str", ""), re.MULTILINE)
+    after_frames = re.search(r"^  File .*\n(?: .*\n)*(\S.*)", str(error), re.MULTILINE)
     return after_frames[1] if after_frames else str(error).strip().partition("\n")[0] or type(error).__name__

@@ -22,6 +22,8 @@ _MIN_SILENCE_SECONDS = 3.0
 _GATHER_SECONDS = 0.1
 # Freed pages are reused first; only a store that has been quiet this long hands them back.
 _QUIET_SECONDS = 1.0
+# On a full disk, it is the refused uploads that keep the store from being quiet.
+_LONGEST_KEPT_SECONDS = 10.0
 
 log = logging.getLogger("opserve")
 
@@ -44,18 +46,20 @@ class Housekeeper:
 
     def _run(self) -> None:
         next_sweep = time.monotonic() + min(self._sweep_seconds, _QUIET_SECONDS)
-        freed_space = False
+        freed_at: float | None = None
         while not self._stopping.is_set():
             until_sweep = max(next_sweep - time.monotonic(), 0)
-            wanted = self._gather(min(until_sweep, _QUIET_SECONDS) if freed_space else until_sweep)
+            wanted = self._gather(min(until_sweep, _QUIET_SECONDS) if freed_at else until_sweep)
             for session_key, keys in wanted.items():
                 _attempt(self.tidy, session_key, keys)
             if time.monotonic() >= next_sweep:
                 _attempt(self.sweep)
-                next_sweep = time.monotonic() + self._sweep_seconds
-            elif freed_space and not wanted:
+                next_sweep, freed_at = time.monotonic() + self._sweep_seconds, None
+            elif freed_at and (not wanted or time.monotonic() > freed_at + _LONGEST_KEPT_SECONDS):
                 _attempt(self._backend.reclaim)
-            freed_space = bool(wanted)
+                freed_at = None
+            if wanted:
+                freed_at = freed_at or time.monotonic()
 
     def _gather(self, timeout: float) -> dict[str, set[str]]:
         wanted: dict[str, set[str]] = {}

@@ -120,16 +120,26 @@ def store_word(_: Any, array: Any, position: Any, word: Any) -> Any:
     return types.void(array, types.int64, types.uint64), emit
 
 
-@intrinsic
-def copy_bytes(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+def _transfer(target: Any, source: Any, instruction: Callable[..., None]) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         _check_span(context, builder, target, args[0], args[1], args[4])
         _check_span(context, builder, source, args[2], args[3], args[4])
         into = _address(context, builder, target, args[0], args[1], _BYTE)
         out_of = _address(context, builder, source, args[2], args[3], _BYTE)
-        cgutils.raw_memcpy(builder, into, out_of, args[4], 1)
+        instruction(builder, into, out_of, args[4], 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), emit
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+    return _transfer(target, source, cgutils.raw_memcpy)
+
+
+@intrinsic
+def move_bytes(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+    """As `copy_bytes`, where the two may overlap."""
+    return _transfer(target, source, cgutils.raw_memmove)
 
 
 def _in_every_lane(builder: Any, element: Any, count: int) -> Any:

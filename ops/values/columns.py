@@ -128,6 +128,13 @@ def pick_rows(rows: Rows, positions: Array) -> Rows:
     return Rows(Lengths(counts, ""), gather_runs(rows.values, starts, counts))
 
 
+def cut_like(lengths: Lengths, items: Any) -> Rows:
+    """Where the items are rows themselves, those that fall in one row are joined."""
+    if type(items) is Rows:
+        return Rows.checked(np.diff(items.lengths.offsets[lengths.offsets]), items.values, "")
+    return Rows(lengths, items)
+
+
 def as_rows(value: Tensor | Rows) -> Rows:
     """A tensor's second axis makes rows of one length."""
     if isinstance(value, Rows):

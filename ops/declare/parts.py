@@ -1,11 +1,11 @@
 """The parts that an operator is declared with."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from ops.values.dtypes import ALL, INTEGERS
-from ops.values.spec import Kind
+from ops.values.spec import Kind, Spec
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Input:
     optional: bool = False
     # The operator changes it in place; "seldom" tries without a writer's lock first.
     changes: Literal["always", "seldom"] | None = None
+    # Given the inputs' Specs and the arguments, it gives other rules to use for that call, or None.
+    varies: Callable[[Mapping[str, Spec | None], Mapping[str, Any]], "Input | None"] | None = None
 
     @property
     def usual(self) -> str:
@@ -71,6 +73,8 @@ class Output:
     kind: Kind = "tensor"
     # The boolean argument without which the output is not made.
     only_if: str | None = None
+    # Whether a tensor can be rows, where that does not follow from the inputs being rows.
+    may_be_rows: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def infer_steps(plan: Plan, known: Known, values: Mapping[Key, Operand], *, decl
         for name in binding.need_rows if declared else ():
             given[name] = _as_rows(given[name], is_input=step.sources[name] in plan.inputs)
         try:
-            settled = binding.settle(given)
+            settled = binding.settle(given, step.args)
             for bound in binding.inputs:
                 if step.sources.get(bound.name) in values and settled.specs[bound.name]:
                     prepare(values[step.sources[bound.name]], bound, settled, binding.operator)

@@ -262,7 +262,10 @@ class Planner:
         for output, name in named.items():
             operator.check_output(output, args, member("outputs", output))
             self._define(name, f"outputs.{output}")
-            self._may_be_rows.update([name] if passes_rows_on or operator.outputs[output].kind == "rows" else ())
+            declared = operator.outputs[output]
+            self._may_be_rows.update(
+                [name] if passes_rows_on or declared.may_be_rows or declared.kind == "rows" else ()
+            )
         for name in binding.need_rows:
             if sources[name] not in self._may_be_rows:
                 raise binding.not_rows(name)

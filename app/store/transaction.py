@@ -161,6 +161,7 @@ class Transaction(View):
             dtype=spec.dtype,
             shape=tuple(extent or 0 for extent in spec.shape),
             value_dtype=spec.value_dtype,
+            value_shape=spec.value_shape,
             max_elements=None if index is None else index.max_elements,
             frozen=None if index is None else index.frozen,
             content_bytes=size,

@@ -26,7 +26,7 @@ class DelimitedPart(TextPart):
     def _stated_types(self, names: Sequence[str]) -> dict[str, pa.DataType]:
         header = find_header(self, names)
         positions = positions_of(names, header.names, self.path)
-        return {name: pa.type_for_alias(header.dtypes[at]) for name, at in positions.items() if at in header.dtypes}
+        return {name: _type_named(header.dtypes[at]) for name, at in positions.items() if at in header.dtypes}
 
     def _sampled_types(self, names: Sequence[str]) -> dict[str, pa.DataType]:
         with closing(self._read(dict.fromkeys(names), (), ())) as batches:
@@ -114,6 +114,12 @@ class DelimitedPart(TextPart):
         hint = " If quotes wrap cells, pass --quoting csv." if '"' in row and not quoted else ""
         detail = f"The {model} has {len(names)} cells, and this row {count}: {show(row)}.{hint}"
         raise FileError(f"{self.path}, line {rows.numbers[at]}: {detail}")
+
+
+def _type_named(name: str) -> pa.DataType:
+    dtype, _, size = name.removesuffix("]").partition("[")
+    kind = pa.type_for_alias(dtype)
+    return pa.list_(kind, -1 if size == "null" else int(size)) if size else kind
 
 
 def _refuse_wrapped(text: pa.Array, before: str, rule: str) -> None:

@@ -13,8 +13,9 @@ from .lines import TextPart, suffix_of
 SEPARATORS = ",;\t|"
 _WITHIN_LINES = 100
 _WITHIN_BYTES = 1 << 20
-# `dump` states a dtype after a column's name, unless it is int64.
-_HEADING = re.compile(r"(.*?)(?::(int32|int64|uint64|string)\s*)?", re.DOTALL | re.IGNORECASE)
+# `dump` states a type after a column's name, unless it is int64. Vectors have [64] after the dtype, and lists [null].
+_TYPE = r"(?:u?int(?:8|16|32|64)|float(?:16|32|64)|bool|string)(?:\[(?:null|[1-9][0-9]{0,8})\])?"
+_HEADING = re.compile(rf"(.*?)(?::({_TYPE})\s*)?", re.DOTALL | re.IGNORECASE)
 
 
 class Header(NamedTuple):

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -10,9 +11,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from opserve_client import BlobInfo, Client, OpserveError, Unauthorized
+from opserve_client._encoding import DTYPES
 
 _KEY_VARIABLE = "OPSERVE_API_KEY"
 _INTERRUPTED = 130
+_FROM_THE_MAP = "default: that of the map that it replaces, or else from the file"
 
 
 def run_and_exit() -> NoReturn:
@@ -78,11 +81,15 @@ def _parser() -> argparse.ArgumentParser:
     load.add_argument("--kind", choices=("map", "index"), default="map", help="default: map")
     load.add_argument("--frozen", action="store_true", help="freeze the index (default: as the one that it replaces)")
     load.add_argument("--key", metavar="COLUMN", help="default: key")
-    load.add_argument("--value", metavar="COLUMN", help="default: value")
+    load.add_argument("--value", metavar="COLUMN", help="or FIRST..LAST, for a vector in many columns (default: value)")
     load.add_argument("--no-header", action="store_true", help="--key and --value are numbers (default: 1 and 2)")
     load.add_argument("--separator", type=_separator, help="a character, or tab (default: from the file)")
     load.add_argument("--key-dtype", choices=("int32", "int64", "uint64", "string"), help="default: from the file")
-    load.add_argument("--value-dtype", choices=("int32", "int64"), help="default: int64, unless the file says int32")
+    load.add_argument("--value-dtype", choices=(*DTYPES, "string"), metavar="DTYPE", help=_FROM_THE_MAP)
+    load.add_argument(
+        "--value-shape", type=_value_shape, metavar="SHAPE", help=f"[], [64] or [null], for lists ({_FROM_THE_MAP})"
+    )
+    load.add_argument("--item-separator", type=_separator, help="the character between a list's items, as in a|b|c")
     load.add_argument("--encoding", type=_encoding, default="utf-8", help="of a text file (default: utf-8)")
     load.add_argument(
         "--quoting", choices=("csv", "none"), help="whether quotes wrap cells or are text (default: from the file)"
@@ -134,6 +141,12 @@ def _separator(text: str) -> str:
     return text
 
 
+def _value_shape(text: str) -> tuple[int | None, ...]:
+    if not (match := re.fullmatch(r"\[ *(null|[1-9][0-9]{0,8})? *\]", text)):
+        raise argparse.ArgumentTypeError("must be [] for scalars, [64] for vectors of 64, or [null] for lists")
+    return () if not match[1] else (None if match[1] == "null" else int(match[1]),)
+
+
 def _deploy(client: Client, options: argparse.Namespace) -> None:
     deployed = client.session(options.session).deploy(options.name, options.file)
     print(_printable(f"{options.session}/{options.name} now has the digest {deployed.digest}."))
@@ -152,17 +165,19 @@ def _history(client: Client, options: argparse.Namespace) -> None:
 
 
 def _load(client: Client, options: argparse.Namespace) -> None:
-    from opserve_client._files.load import load
-    from opserve_client._files.pairs import PairFile
+    from opserve_client._files.load import blobs_by_name, load
+    from opserve_client._files.pairs import PairFile, ValueOptions
     from opserve_client._reader.parts import TextOptions
 
     if options.previous == options.name:
         raise ValueError("--previous must differ from the map's own name.")
-    if options.kind == "index" and (options.on_duplicate == "last" or options.value_dtype):
-        raise ValueError("An index numbers its own keys, so it takes neither --on-duplicate last nor --value-dtype.")
+    values = ValueOptions(options.value_dtype, options.value_shape, options.item_separator)
+    if options.kind == "index" and (options.on_duplicate == "last" or values != ValueOptions()):
+        raise ValueError("An index numbers its own keys, so it takes neither --on-duplicate last nor a type of value.")
     if options.frozen and options.kind != "index":
         raise ValueError("--frozen needs --kind index.")
     session = client.session(options.session)
+    blobs = blobs_by_name(session)
     file = PairFile(
         options.file,
         options.key,
@@ -170,13 +185,15 @@ def _load(client: Client, options: argparse.Namespace) -> None:
         TextOptions(options.encoding, options.quoting, options.separator, options.no_header, skip_blank_rows=True),
         kind=options.kind,
         key_dtype=options.key_dtype,
-        value_dtype=options.value_dtype,
+        values=values,
+        live=blobs.get(options.name),
         skip_empty=options.skip_empty,
     )
     loaded = load(
         session,
         options.name,
         file,
+        blobs,
         on_duplicate=options.on_duplicate,
         previous=options.previous,
         allow_empty=options.allow_empty,
@@ -218,7 +235,8 @@ def _print_table(table: Sequence[tuple[str, ...]]) -> None:
 def _types(blob: BlobInfo) -> str:
     if blob.shape is not None:
         return f"{blob.dtype}{list(blob.shape)}"
-    return " to ".join(filter(None, (blob.key_dtype, blob.value_dtype)))
+    shape = "".join(f"[{size or 'null'}]" for size in blob.value_shape or ())
+    return " to ".join(filter(None, (blob.key_dtype, blob.value_dtype))) + shape
 
 
 def _printable(text: str) -> str:

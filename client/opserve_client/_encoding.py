@@ -1,5 +1,6 @@
 """Values as MessagePack. Large arrays are sent from where they lie."""
 
+import re
 import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -25,6 +26,9 @@ _AS_WRITTEN = frozenset({list, tuple, int, float, bool, str, range, type(None)})
 _MARK = secrets.token_bytes(16)
 _GAP = msgspec.Raw(_MARK)
 _BIN32 = b"\xc6"
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
+# From the members of rows to those of a map of lists.
+_MAP_MEMBERS = {"rows": "values", "data": "values", "lengths": "lengths", "dtype": "value_dtype"}
 
 
 class Encoded(NamedTuple):
@@ -91,13 +95,13 @@ def write_value(value: Any, field: str | None) -> object:
     if isinstance(value, FlatRows):
         return _flat_rows(value, field)
     if isinstance(value, Map):
-        return _column("key", value.keys, field) | _column("value", value.values, field)
+        return _keys(value.keys, field) | _map_values(value, field)
     if isinstance(value, Index):
-        return _column("key", value.keys, field) | {"frozen": value.frozen, "max_elements": value.max_elements}
+        return _keys(value.keys, field) | {"frozen": value.frozen, "max_elements": value.max_elements}
     if isinstance(value, Spec):
         return _spec(value)
     if isinstance(value, Mapping):
-        return {"keys": list(value), "values": list(value.values())}
+        return _dict(value)
     if isinstance(value, list | tuple | int) or (isinstance(value, str) and not isinstance(value, np.generic)):
         return value
     converted = _convert(value, field)
@@ -145,16 +149,57 @@ def _tensor(array: Array, field: str | None) -> dict[str, object]:
     return {"dtype": dtype, "shape": array.shape, "data": data} if dtype else {"shape": array.shape, "data": data}
 
 
-def _column(name: str, column: Any, field: str | None) -> dict[str, object]:
+def _keys(column: Any, field: str | None) -> dict[str, object]:
     if isinstance(column, list | tuple | range):
-        return {f"{name}s": column}
-    array = _convert(column, f"{field}.{name}s" if field else f"{name}s")
+        return {"keys": column}
+    array = _convert(column, f"{field}.keys" if field else "keys")
     if not isinstance(array, np.ndarray):
-        raise _unsendable(f"{name}s must be 1-D; got a column of lists.", field)
+        raise _unsendable("keys must be 1-D; got a column of lists.", field)
     if array.ndim != 1:
-        raise _unsendable(f"{name}s must be 1-D; got shape {list(array.shape)}.", field)
+        raise _unsendable(f"keys must be 1-D; got shape {list(array.shape)}.", field)
     dtype, data = _elements(array, field)
-    return {f"{name}_dtype": dtype, f"{name}s": data} if dtype else {f"{name}s": data}
+    return {"key_dtype": dtype, "keys": data} if dtype else {"keys": data}
+
+
+def _dict(pairs: Mapping[Any, Any]) -> dict[str, object]:
+    """The server picks the dtypes. Arrays of one size are vectors, and any other sequences are lists."""
+    values = list(pairs.values())
+    if values and {type(each) for each in values} == {np.ndarray} and len({(x.shape, x.dtype) for x in values}) == 1:
+        return {"keys": list(pairs)} | _map_values(Map(np.empty(0), np.stack(values)), None)
+    written: dict[str, object] = {"keys": list(pairs), "values": values}
+    types = set(map(type, values))
+    if any(issubclass(kind, list | tuple | range | np.ndarray) for kind in types):
+        return written | {"value_shape": (None,)}
+    is_other = any(issubclass(kind, float | np.floating | str | bool | np.bool_) for kind in types)
+    return written | {"value_shape": ()} if is_other and not all(map(_spells_integer, values)) else written
+
+
+def _spells_integer(value: object) -> bool:
+    """A dict of these is a map of integers."""
+    if isinstance(value, float | np.floating):
+        return float(value).is_integer()
+    return not isinstance(value, bool | np.bool_) and bool(_INTEGER.fullmatch(str(value)))
+
+
+def _map_values(table: Map, field: str | None) -> dict[str, object]:
+    values, shape, field = table.values, table.value_shape, f"{field}.values" if field else "values"
+    if isinstance(values, list | tuple | range):
+        return {"values": values} if shape is None else {"values": values, "value_shape": shape}
+    values = values if isinstance(values, Rows | FlatRows) else _convert(values, field)
+    if isinstance(values, np.ndarray) and values.ndim == 2 and shape == (None,):
+        values = FlatRows(np.full(len(values), values.shape[1]), values.ravel())
+    written: Any = _tensor(values, field) if isinstance(values, np.ndarray) else write_value(values, field)
+    own_shape = (*(() if isinstance(values, np.ndarray) else (None,)), *written.pop("shape", ())[1:])
+    if len(own_shape) > 1 or getattr(values, "ndim", 1) == 0:
+        raise _unsendable("values must be 1-D, a matrix of vectors, or rows of single elements.", field)
+    members = {_MAP_MEMBERS[name]: member for name, member in written.items()}
+    if shape is None and not own_shape and written.get("dtype") in ("int32", "int64", None):
+        return members
+    items = values.values if isinstance(values, FlatRows) else values
+    if type(items) is np.ndarray and (dtype := items.dtype.name) in _WIDE_UNSIGNED:
+        # Such a map can have this dtype, so it comes back as it went.
+        members |= {"value_dtype": dtype, "values": _Elements(items.astype(DTYPES[dtype], copy=False).ravel())}
+    return members | {"value_shape": own_shape if shape is None else shape}
 
 
 def _elements(array: Array, field: str | None) -> tuple[str | None, object]:
@@ -232,7 +277,8 @@ def _exceeds_int64(elements: object) -> bool:
 def _spec(spec: Spec) -> dict[str, object]:
     dtypes = {"dtype": spec.dtype, "key_dtype": spec.key_dtype, "value_dtype": spec.value_dtype}
     written: dict[str, object] = {name: dtype_name(dtype) for name, dtype in dtypes.items() if dtype is not None}
-    return written if spec.shape is None else written | {"shape": spec.shape}
+    shapes = {"shape": spec.shape, "value_shape": spec.value_shape}
+    return written | {name: shape for name, shape in shapes.items() if shape is not None}
 
 
 def dtype_name(dtype: Any) -> str:

@@ -46,6 +46,7 @@ class BlobInfo(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     value_dtype: str | None = None
     frozen: bool | None = None
     max_elements: int | None = None
+    value_shape: tuple[int | None, ...] | None = None
 
 
 class SessionInfo(msgspec.Struct, frozen=True):
@@ -86,7 +87,8 @@ class _Value(msgspec.Struct, gc=False):
     key_dtype: str = ""
     value_dtype: str = ""
     keys: memoryview | list[str] | None = None
-    values: memoryview | None = None
+    values: memoryview | list[str] | None = None
+    value_shape: tuple[int | None, ...] | None = None
     frozen: bool = False
     max_elements: int = 0
 
@@ -127,14 +129,18 @@ def read_value(body: memoryview, part: msgspec.Raw | None = None) -> Array | Fla
     keys = _array(value.keys, value.key_dtype, body)
     if value.values is None:
         return Index(keys, value.frozen, value.max_elements)
-    return Map(keys, _array(value.values, value.value_dtype, body))
+    values, shape = _array(value.values, value.value_dtype, body), value.value_shape
+    if value.lengths is not None:
+        return Map(keys, FlatRows(_array(value.lengths, "int32", body), values), shape)
+    return Map(keys, values.reshape(len(keys), *filter(None, shape or ())), shape)
 
 
 def read_specs(body: memoryview) -> dict[str, Spec]:
-    return {
-        name: Spec(spec["dtype"], tuple(spec["shape"])) if "shape" in spec else Spec(**spec)
-        for name, spec in msgspec.msgpack.decode(body, type=_Shapes).outputs.items()
-    }
+    return {name: _spec(spec) for name, spec in msgspec.msgpack.decode(body, type=_Shapes).outputs.items()}
+
+
+def _spec(written: dict[str, Any]) -> Spec:
+    return Spec(**written | {name: tuple(written[name]) for name in written.keys() & {"shape", "value_shape"}})
 
 
 def _array(data: memoryview | list[Any], dtype: str, body: memoryview) -> Array:

@@ -47,15 +47,20 @@ def split(items: list[Any], lengths: Array) -> list[list[Any]]:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Map:
-    """A map as two aligned arrays, which give it their dtypes."""
+    """A map as keys and their values, which give it their dtypes: an array, a matrix of vectors, or rows of lists.
+
+    `value_shape` is () for scalars, (64,) for vectors and (None,) for lists. It follows from the values, unless they
+    are Python's lists. None is for a map of int32 or int64 that states none.
+    """
 
     keys: Array
-    values: Array
+    values: Any
+    value_shape: tuple[int | None, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    def to_dict(self) -> dict[Any, int]:
+    def to_dict(self) -> dict[Any, Any]:
         return dict(zip(self.keys.tolist(), self.values.tolist(), strict=True))
 
 
@@ -73,7 +78,7 @@ class Index:
 
 @dataclass(frozen=True, slots=True)
 class Spec:
-    """A value without its data: a tensor's dtype and shape, a map's two dtypes, or an index's key dtype.
+    """A value without its data: a tensor's dtype and shape, a map's dtypes and value_shape, or an index's key dtype.
 
     None in a shape is a size that is free, or depends on data.
     """
@@ -82,3 +87,4 @@ class Spec:
     shape: tuple[int | None, ...] | None = None
     key_dtype: DTypeLike | None = None
     value_dtype: DTypeLike | None = None
+    value_shape: tuple[int | None, ...] | None = None

@@ -1,6 +1,7 @@
 """Write a stored map or index out."""
 
 import codecs
+import json
 import secrets
 import sys
 from pathlib import Path
@@ -12,10 +13,15 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
-from opserve_client import Index, Map, Session
+from opserve_client import FlatRows, Index, Map, Session
+from opserve_client._files.values import stated_type
+from opserve_client._reader.cells import is_list
 from opserve_client._reader.escaping import escape
+from opserve_client._values import Array
 
-_WRITE_ROWS = 1 << 20
+# In Parquet's metadata, it says that floats which are whole, or strings of digits, are not meant as integers.
+EXACT_TYPES = {b"opserve.value_type": b"exact"}
+_WRITE_BYTES = 1 << 24
 
 
 def dump(session: Session, name: str, path: Path | None) -> int:
@@ -46,9 +52,22 @@ def dump(session: Session, name: str, path: Path | None) -> int:
 
 
 def table_of(stored: Map | Index) -> pa.Table:
-    keys = pa.array(stored.keys, pa.string() if stored.keys.dtype == object else None)
-    values = stored.values if isinstance(stored, Map) else np.arange(1, len(stored) + 1, dtype=np.int64)
-    return pa.table({"key": keys, "value": values})
+    if isinstance(stored, Index):
+        return pa.table({"key": _array(stored.keys), "value": np.arange(1, len(stored) + 1, dtype=np.int64)})
+    values = stored.values
+    if isinstance(values, FlatRows):
+        offsets = np.concatenate([[0], np.cumsum(values.lengths)])
+        column = pa.LargeListArray.from_arrays(offsets, _array(values.values))
+    elif values.ndim > 1:
+        column = pa.FixedSizeListArray.from_arrays(_array(values.ravel()), values.shape[1])
+    else:
+        column = _array(values)
+    metadata = None if stored.value_shape is None else EXACT_TYPES
+    return pa.table({"key": _array(stored.keys), "value": column}, metadata=metadata)
+
+
+def _array(flat: Array) -> pa.Array:
+    return pa.array(flat, pa.string() if flat.dtype == object else None)
 
 
 def _write(table: pa.Table, output: BinaryIO, path: Path) -> None:
@@ -63,12 +82,28 @@ def _write(table: pa.Table, output: BinaryIO, path: Path) -> None:
 
 
 def _write_csv(table: pa.Table, output: BinaryIO, *, mark_encoding: bool) -> None:
-    is_text = table.schema[0].type == pa.string()
-    if mark_encoding and is_text and not pc.all(pc.string_is_ascii(table[0]), min_count=0).as_py():
+    texts = [column for column in table.columns if column.type == pa.string()]
+    if mark_encoding and not all(pc.all(pc.string_is_ascii(each), min_count=0).as_py() for each in texts):
         # Without it, Excel assumes a legacy encoding.
         output.write(codecs.BOM_UTF8)
-    headings = (field.name if field.type == pa.int64() else f"{field.name}:{field.type}" for field in table.schema)
+    types = {field.name: str(stated_type(field.type)) for field in table.schema}
+    headings = (name if kind == "int64" else f"{name}:{kind}" for name, kind in types.items())
     output.write(f"{','.join(headings)}\n".encode())
-    for batch in table.to_batches(_WRITE_ROWS):
-        written = batch.set_column(0, "key", escape(batch[0])) if is_text else batch
+    for batch in table.to_batches(max(_WRITE_BYTES * len(table) // max(table.nbytes, 1), 1)):
+        written = pa.table(list(map(_as_cells, batch.columns)), table.column_names)
         arrow_csv.write_csv(written, output, arrow_csv.WriteOptions(include_header=False, batch_size=1 << 16))
+
+
+def _as_cells(column: pa.Array) -> pa.Array:
+    """A vector or a list is a JSON array. Its strings are in ASCII, so that no terminal acts on them."""
+    if not is_list(column.type):
+        return escape(column) if column.type == pa.string() else _widened(column)
+    if column.type.value_type == pa.string():
+        return pa.array(map(json.dumps, column.to_pylist()), pa.string())
+    offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(column))])
+    lists = pa.LargeListArray.from_arrays(offsets, _widened(column.flatten()).cast(pa.string()))
+    return pc.binary_join_element_wise("[", pc.binary_join(lists, ","), "]", "")
+
+
+def _widened(numbers: pa.Array) -> pa.Array:
+    return numbers.cast(pa.float32()) if numbers.type == pa.float16() else numbers

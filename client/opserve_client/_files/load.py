@@ -8,12 +8,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from tqdm import tqdm
 
 from opserve_client import BlobInfo, NotFound, OpserveError, Session, VersionMismatch
 from opserve_client._files.dump import table_of
 from opserve_client._files.pairs import PairFile, Pairs
 from opserve_client._files.uploads import IndexUpload, MapUpload, Upload
+from opserve_client._reader.cells import is_list
 
 _STAGING = re.compile(r"\.staging/(\d+)-[0-9a-f]{16}")
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -24,6 +28,7 @@ def load(
     session: Session,
     name: str,
     file: PairFile,
+    blobs: dict[str, BlobInfo],
     *,
     on_duplicate: str,
     previous: str | None,
@@ -31,7 +36,7 @@ def load(
     allow_new_key_type: bool,
     frozen: bool,
 ) -> BlobInfo:
-    blobs = _blobs_by_name(session)
+    """`blobs` are those that the session has."""
     if previous in blobs and blobs[previous].kind != file.kind:
         found = f"The blob {previous!r} is a stored {blobs[previous].kind}"
         raise ValueError(f"{found}, and --previous replaces only {_A_KIND[file.kind]}.")
@@ -57,7 +62,7 @@ def load(
             raise
 
 
-def _blobs_by_name(session: Session) -> dict[str, BlobInfo]:
+def blobs_by_name(session: Session) -> dict[str, BlobInfo]:
     try:
         return {blob.name: blob for blob in session.blobs()}
     except NotFound:
@@ -74,14 +79,27 @@ def _swap(session: Session, name: str, staging: str, previous: str | None) -> Bl
 
 def _version_to_keep(session: Session, name: str, staging: str, previous: str) -> str | None:
     """A repeated load must not push out the map to roll back to with a copy of what it loads."""
-    blobs = _blobs_by_name(session)
+    blobs = blobs_by_name(session)
     if name not in blobs:
         return None
     if previous in blobs and staging in blobs and blobs[name].size == blobs[staging].size:
         staged, live = (table_of(session.get(each)).sort_by("key") for each in (staging, name))
-        if staged.equals(live):
+        if _are_the_same(staged, live):
             return None
     return blobs[name].version
+
+
+def _are_the_same(first: pa.Table, second: pa.Table) -> bool:
+    """Arrow takes no NaN for another."""
+    return bool(first.schema == second.schema and all(map(_are_equal, first.columns, second.columns)))
+
+
+def _are_equal(first: pa.ChunkedArray, second: pa.ChunkedArray) -> bool:
+    if is_list(first.type):
+        return all(_are_equal(part(first), part(second)) for part in (pc.list_value_length, pc.list_flatten))
+    if pa.types.is_floating(first.type):
+        return np.array_equal(first, second, equal_nan=True)
+    return bool(first.equals(second))
 
 
 def _check_replaces(live: BlobInfo, file: PairFile, *, allow_empty: bool, allow_new_key_type: bool) -> None:

@@ -37,8 +37,10 @@ class Upload(ABC):
 
 class MapUpload(Upload):
     def start(self) -> None:
-        dtypes = {"key_dtype": self.file.key_dtype, "value_dtype": self.file.value_dtype}
-        self.session.run("CreateMap", args=dtypes, save={"map": self.name})
+        values = self.file.value_type
+        shape = {"value_shape": values.shape} if self.file.states_shape else {}
+        args = {"key_dtype": self.file.key_dtype, "value_dtype": values.dtype, **shape}
+        self.session.run("CreateMap", args=args, save={"map": self.name})
 
     def send(self, pairs: Pairs) -> None:
         args = {"on_duplicate": self.on_duplicate}
@@ -65,7 +67,7 @@ class IndexUpload(Upload):
         if self.on_duplicate == "error" and repeated.any():
             rule = "is in an earlier row too; --on-duplicate first leaves it out"
             raise self._refusal(pairs, int(repeated.argmax()), rule)
-        if pairs.values is not None and (differs := pairs.values != ids).any():
+        if isinstance(pairs.values, np.ndarray) and (differs := pairs.values != ids).any():
             at = int(differs.argmax())
             rule = (
                 f"has the id {pairs.values[at]}, and would get {ids[at]}, as an index numbers its keys from 1; "

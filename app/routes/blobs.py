@@ -39,8 +39,10 @@ from schemas.forms.values import read_operand
 routes = Routes("Blobs")
 _ONE_BLOB = "/v1/sessions/{session}/blobs/{name:path}"
 _PUT_FIRST = ("putBlob", "a tensor")
-_VALUES = sample("a tensor", {"dtype": "int32", "shape": [2, 2], "data": [1, 2, 3, 4]}) | sample(
-    "a map", {"key_dtype": "string", "value_dtype": "int32", "keys": ["S", "M"], "values": [1, 2]}
+_VALUES = (
+    sample("a tensor", {"dtype": "int32", "shape": [2, 2], "data": [1, 2, 3, 4]})
+    | sample("a map", {"key_dtype": "string", "value_dtype": "int32", "keys": ["S", "M"], "values": [1, 2]})
+    | sample("a map of lists", {"value_shape": [None], "keys": ["S", "M"], "values": [[36, 38], [40]]})
 )
 
 NameInPath = Annotated[str, Path(examples=["sizes"], json_schema_extra={"minLength": 1, "maxLength": MAX_BLOB_NAME})]

@@ -18,7 +18,7 @@ import xxhash
 
 from app.errors import Damaged
 from app.store.backends.backend import prefix_range
-from ops.values.spec import Kind, Spec
+from ops.values.spec import Kind, Shape, Spec
 
 Stored = TypeVar("Stored")
 
@@ -97,10 +97,12 @@ class Head(msgspec.Struct, frozen=True, omit_defaults=True):
     logged_bytes: int
     # Of a pipeline, unless it was stored before there were deployments.
     deployment: Deployment | None = None
+    # Of a map that states it.
+    value_shape: Shape | None = None
 
     @property
     def spec(self) -> Spec:
-        return Spec(self.dtype, self.shape, self.kind, self.value_dtype)
+        return Spec(self.dtype, self.shape, self.kind, self.value_dtype, value_shape=self.value_shape)
 
     @property
     def needs_compaction(self) -> bool:

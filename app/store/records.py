@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, cast
 
 import msgspec
@@ -18,6 +19,7 @@ from ops.tables.keytable import Change
 from ops.tables.tables import Index, Map
 from ops.values.columns import Rows
 from ops.values.dtypes import NAME_OF, NUMPY
+from ops.values.spec import LIST
 from ops.values.strings import Strings, Tensor, concatenate
 from schemas.codecs.msgpack.scanner import read_strings
 from schemas.codecs.msgpack.strings import pack_strings
@@ -72,11 +74,28 @@ def snapshot_of(value: Blob) -> list[Change]:
     return [Change("extend", value.export()), *([Change("freeze", ())] if value.frozen else [])]
 
 
+def _flat_columns(value: Tensor | Rows) -> list[Tensor]:
+    if isinstance(value, Rows):
+        return [value.lengths.counts.astype(np.int32, copy=False), value.values.ravel()]
+    return [value.ravel()]
+
+
+def _change_of(head: Head, action: str, columns: list[Any]) -> Change:
+    """The other way. The map checks that each key has a value."""
+    if action == "upsert" and head.value_shape == LIST:
+        keys, counts, items = columns
+        return Change(action, (keys, Rows.checked(counts, items, "")))
+    if action == "upsert":
+        keys, values = columns
+        return Change(action, (keys, values.reshape(len(keys), *(head.value_shape or ()))))
+    return Change(action, tuple(columns))
+
+
 def serialise(changes: Sequence[Change]) -> tuple[list[tuple[str, list[Column]]], list[memoryview]]:
     outline, parts = [], []
     for action, arrays in changes:
         columns = []
-        for array in arrays:
+        for array in chain.from_iterable(map(_flat_columns, arrays)):
             if isinstance(array, Strings):
                 own = [
                     pack_strings(array[at : at + _STRINGS_PER_PART]) for at in range(0, len(array), _STRINGS_PER_PART)
@@ -156,7 +175,11 @@ def _column_dtypes(head: Head, action: str) -> list[str | None]:
     actions: dict[str, dict[str, list[str | None]]] = {
         "tensor": {"tensor": keys},
         "rows": {"lengths": ["int32"], "tensor": keys},
-        "map": {"upsert": [*keys, head.value_dtype], "erase": keys},
+        "map": {
+            "upsert": [*keys, *(["int32"] if head.value_shape == LIST else []), head.value_dtype],
+            "append": [*keys, head.value_dtype, "int64"],
+            "erase": keys,
+        },
         "index": {"extend": keys, "clear": [], "freeze": []},
     }
     return actions[head.kind][action]
@@ -178,9 +201,9 @@ def _read_changes(backend: Backend, session_key: str, head: Head, key: str, reco
             size = sum(column.part_sizes)
             arrays.append(_read_column(column, data[:size]))
             data = data[size + -size % _ALIGNMENT :]
-        if [column.dtype for column in columns] != _column_dtypes(head, action) or len(set(map(len, arrays))) > 1:
+        if [column.dtype for column in columns] != _column_dtypes(head, action):
             raise ValueError
-        yield Change(action, tuple(arrays))
+        yield _change_of(head, action, arrays)
 
 
 def _read_column(column: Column, data: Array) -> Tensor:
@@ -202,7 +225,11 @@ def load(backend: Backend, session_key: str, head: Head) -> Blob:
         if head.kind == "tensor":
             return cast(Tensor, columns["tensor"].reshape(head.shape))
         return Rows.checked(columns["lengths"].reshape(head.shape[:1]), columns["tensor"].reshape(head.shape[1:]), "")
-    table = Map(head.dtype, head.value_dtype) if head.value_dtype else Index(head.dtype, head.max_elements or 0)
+    table: Map | Index = (
+        Map(head.dtype, head.value_dtype, head.value_shape)
+        if head.value_dtype
+        else Index(head.dtype, head.max_elements or 0)
+    )
     table.reserve(head.shape[0])
     if not replay(backend, session_key, head, table, head.first, None):
         raise layout.damaged("a blob's records do not follow one another")

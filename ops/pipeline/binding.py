@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 from ops.declare.operator import Operator
 from ops.declare.parts import Input
 from ops.errors import Invalid, listing, quote, show_shape, unknown_name
-from ops.pipeline.lifting import as_items
+from ops.pipeline.lifting import as_items, lifted_spec
 from ops.values.dtypes import ANY_INTEGER, BOUNDS, DIGITS, IDS
 from ops.values.spec import Spec
 
@@ -19,6 +19,10 @@ class BoundInput(NamedTuple):
     name: str
     declared: Input
     field: str
+
+    def in_call(self, specs: Mapping[str, Spec | None], args: Mapping[str, Any]) -> "BoundInput":
+        other = self.declared.varies and self.declared.varies(specs, args)
+        return self._replace(declared=other) if other else self
 
 
 class Settled(NamedTuple):
@@ -82,12 +86,12 @@ class Binding:
             return self._missing(self._lengths_of[name])
         return _wrong_kind(next(bound for bound in self.inputs if bound.name == name), "tensor")
 
-    def settle(self, given: Mapping[str, Spec | None]) -> Settled:
+    def settle(self, given: Mapping[str, Spec | None], args: Mapping[str, Any] = {}) -> Settled:
         specs = dict(given)
         split = self._split_rows(specs)
         agreed: dict[str, tuple[str, str]] = {}
         untyped = []
-        for bound in self.inputs:
+        for bound in (each.in_call(specs, args) for each in self.inputs):
             if (spec := specs[bound.name]) and spec.untyped:
                 untyped.append((bound, spec))
             elif spec:
@@ -176,7 +180,7 @@ class Binding:
         ]
         inferred = self.operator.rule(*self.grouped(known), **args)
         outputs = (inferred,) if isinstance(inferred, Spec) else inferred
-        return tuple(spec and spec.in_rows(rows) for spec in outputs) if lifted else outputs
+        return tuple(spec and lifted_spec(spec, rows) for spec in outputs) if lifted else outputs
 
     def grouped(self, items: Sequence[Any]) -> Sequence[Any]:
         """From one item for each input to one for each of the function's parameters."""

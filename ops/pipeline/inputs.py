@@ -43,7 +43,7 @@ def conform(operand: Any, declared: Spec, field: str) -> Any:
     ):
         values, valid = unmasked(operand)
         operand = masked(convert(cast(Array, values), declared.dtype, field), valid)
-    elif (found.dtype, found.kind, found.value_dtype) != (declared.dtype, declared.kind, declared.value_dtype):
+    elif _type_of(found) != _type_of(declared):
         detail = f"The input is declared as {_describe(declared)}; got {_describe(found)} (see Cast)."
         raise Invalid(detail, field, code="dtype_mismatch")
     _require_shape(found.shape, declared.shape, field)
@@ -56,8 +56,14 @@ def _require_shape(shape: Shape, declared: Shape, field: str) -> None:
         raise Invalid(detail, field, code="shape_mismatch")
 
 
+def _type_of(spec: Spec) -> Hashable:
+    """A map of single values is one, whether or not it states so."""
+    return spec.dtype, spec.kind, spec.value_dtype, spec.value_shape or ()
+
+
 def _describe(spec: Spec) -> str:
-    return f"{spec.kind} of {spec.dtype}{f' to {spec.value_dtype}' if spec.value_dtype else ''}"
+    values = f" to {spec.value_dtype}" if spec.value_dtype else ""
+    return f"{spec.kind} of {spec.dtype}{values}{show_shape(spec.value_shape) if spec.value_shape else ''}"
 
 
 def size_class(rows: int) -> int:
@@ -72,7 +78,7 @@ def type_key(value: Any) -> Hashable:
         return "rows", type_key(value.values)
     if isinstance(value, Table):
         spec = value.spec
-        return spec.kind, spec.dtype, spec.value_dtype, value.frozen
+        return spec.kind, spec.dtype, spec.value_dtype, spec.value_shape, value.frozen
     shape = value.shape
     return getattr(value, "dtype", ""), len(shape), size_class(shape[0]) if shape else 0
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ops.errors import Invalid, show_shape
 from ops.kernels.text import LONGEST_STRING
-from ops.values.columns import Lengths, Rows, masked, require_same_lengths, unmasked
+from ops.values.columns import Lengths, Rows, cut_like, masked, require_same_lengths, unmasked
 from ops.values.operands import Table
 from ops.values.spec import Spec, common_extent
 from ops.values.strings import Strings, Tensor, cells_of
@@ -39,6 +39,11 @@ def as_items(specs: Sequence[Spec], fields: Sequence[str]) -> tuple[list[Spec], 
             detail = f"Beside rows, give one value, or one for each row in the shape [rows, 1]; got {got}."
             raise Invalid(detail, field, code="shape_mismatch")
     return items, count
+
+
+def lifted_spec(result: Spec, count: int | None) -> Spec:
+    """Where the operator gives a row for each item, those of one row's items are joined."""
+    return result.with_shape((count, *result.shape[1:])) if result.kind == "rows" else result.in_rows(count)
 
 
 def _aligned(shape: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
@@ -78,8 +83,8 @@ def lift(function: Callable[..., Any], fields: Sequence[str]) -> Callable[..., A
         lengths, items = items_of(operands, fields)
         results = function(*items)
         if type(results) is tuple:
-            return tuple(result if result is None else Rows(lengths, result) for result in results)
-        return Rows(lengths, results)
+            return tuple(result if result is None else cut_like(lengths, result) for result in results)
+        return cut_like(lengths, results)
 
     return on_rows
 

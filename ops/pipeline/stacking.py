@@ -10,7 +10,7 @@ from ops.pipeline.inference import TypedStep
 from ops.pipeline.inputs import MOST_STACKED_ROWS
 from ops.pipeline.plan import Key, Plan, Step, key_of_arguments
 from ops.values.columns import Column, Masked
-from ops.values.spec import Spec
+from ops.values.spec import Spec, is_one_number
 from ops.values.strings import cells_of, on_one_text, with_cells
 
 _FEWEST = 3
@@ -57,7 +57,7 @@ def _likeness(plan: Plan, typed: TypedStep, tables: Mapping[Key, Any]) -> Hashab
     for name, declared, _ in step.binding.inputs:
         key, spec = step.sources[name], cast(Spec, settled.specs[name])
         if spec.kind != "tensor":
-            if not (declared.stacks and key in tables):
+            if not (declared.stacks and key in tables and is_one_number(spec.value_dtype, spec.value_shape)):
                 return None
             parts.append(spec.with_shape(()))
         elif len(spec.shape) > 1 or None in spec.shape or (spec.size or 0) > MOST_STACKED_ROWS:

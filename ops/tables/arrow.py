@@ -10,19 +10,23 @@ import pyarrow as pa
 
 from ops.errors import Invalid, clip, listing, quote
 from ops.kernels.arrays import INT32_MAX
+from ops.tables.shapes import FORMS, ValueShape
 from ops.tables.tables import Index, Map
 from ops.values.arrow.reading import ColumnReader
 from ops.values.arrow.writing import to_table
 from ops.values.casting import convert
+from ops.values.columns import Rows
 from ops.values.dtypes import IDS, INTEGERS, KEYS, NAME_OF
 from ops.values.frames import Wanted
-from ops.values.operands import content_bytes, require_complete, standalone
-from ops.values.spec import ShapeLimits
+from ops.values.operands import content_bytes, require_complete, spec_of, standalone
+from ops.values.spec import Shape, ShapeLimits
 from ops.values.strings import Tensor
 
 
-def write_map(keys: Tensor, values: Tensor) -> pa.Table:
-    return to_table({"key": keys, "value": values})
+def write_map(keys: Tensor, values: Tensor | Rows, value_shape: Shape | None) -> pa.Table:
+    """The column's type tells any value_shape but that of single integers."""
+    is_untold = value_shape == () and spec_of(values).dtype in INTEGERS
+    return to_table({"key": keys, "value": values}, {"value_shape": "[]"} if is_untold else None)
 
 
 def write_index(keys: Tensor, max_elements: int, *, frozen: bool) -> pa.Table:
@@ -45,10 +49,10 @@ def read_table(table: pa.Table, limits: ShapeLimits, reserve: Callable[[int], No
         raise Invalid(f'A map has the columns "key" and "value", and an index only "key"; got {got}.', code="missing")
     reader = ColumnReader(limits, reserve)
     reader.validate(table, "")
-    keys = _column(reader, table, "key", KEYS)
+    keys = _single(reader, _column(reader, table, "key"), "key", KEYS)
     reserve(content_bytes(keys) + 24 * len(keys))
     if table.num_columns == 2:
-        return Map.of(keys, _column(reader, table, "value", IDS), field="key")
+        return _read_map(reader, table, keys, reserve)
     max_elements = _setting(table, "max_elements", "[1-9][0-9]{0,18}", "a positive integer", INT32_MAX)
     frozen = _setting(table, "frozen", "true|false", "true or false", False)
     if max_elements >= 2**63:
@@ -56,11 +60,34 @@ def read_table(table: pa.Table, limits: ShapeLimits, reserve: Callable[[int], No
     return Index.of(keys, max_elements, frozen=frozen, field="key")
 
 
-def _column(reader: ColumnReader, table: pa.Table, name: str, allowed: tuple[str, ...]) -> Any:
-    column: Any = standalone(reader.read(table.column(name), Wanted(None, as_rows=False), name))
+def _read_map(reader: ColumnReader, table: pa.Table, keys: Tensor, reserve: Callable[[int], None]) -> Map:
+    written = _setting(table, "value_shape", r"\[(null|[1-9][0-9]{0,18})?\]", FORMS, None)
+    value_shape = ValueShape("").read_at(written, "value_shape")
+    values = _column(reader, table, "value")
+    spec = spec_of(values)
+    if len(spec.shape) > 2:
+        raise Invalid('The column "value" must not hold lists of lists.', "value", code="wrong_rank")
+    if value_shape is None and len(spec.shape) == 1 and spec.dtype in INTEGERS:
+        values = _single(reader, values, "value", IDS)
+    elif value_shape is None:
+        value_shape = ValueShape("").read_at(spec.written_shape[1:], "value")
+    reserve(content_bytes(values) * 5 // 4 + 40 * len(keys))
+    try:
+        return Map.of(keys, values, field="key", value_shape=value_shape)
+    except Invalid as refusal:
+        refusal.field = "value" if refusal.field == "values" else refusal.field
+        raise
+
+
+def _column(reader: ColumnReader, table: pa.Table, name: str) -> Any:
+    column = standalone(reader.read(table.column(name), Wanted(None, as_rows=False), name))
+    require_complete(column, name, "A table")
+    return column
+
+
+def _single(reader: ColumnReader, column: Any, name: str, allowed: tuple[str, ...]) -> Any:
     if len(column.shape) != 1:
         raise Invalid(f"The column {quote(name)} must not hold lists.", name, code="wrong_rank")
-    require_complete(column, name, "A table")
     dtype = NAME_OF[column.dtype]
     if dtype in allowed:
         return column

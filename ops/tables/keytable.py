@@ -1,10 +1,9 @@
 """The one key table under maps and indices: dense rows in insertion order."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from ops.kernels.hashing import SEED
 from ops.tables import slots
 from ops.tables.locks import SharedLock
 from ops.tables.storage import Storage, as_cells, find_in
-from ops.values.columns import Column
+from ops.values.columns import Column, Rows
 from ops.values.dtypes import NUMPY
 from ops.values.operands import STRING_BYTES, Table
 from ops.values.strings import Strings, Tensor
@@ -32,7 +31,7 @@ class Change(NamedTuple):
     """A step that `replay` repeats exactly: a method's name, and its arrays."""
 
     action: str
-    arrays: tuple[Tensor, ...]
+    arrays: tuple[Tensor | Rows, ...]
 
 
 class SealedError(Exception):
@@ -75,24 +74,29 @@ class KeyTable(Table):
     that it needs before it writes anything, and leaves a way to undo it.
     """
 
-    def __init__(self, *dtypes: str) -> None:
-        self.key_dtype, self._dtypes = dtypes[0], dtypes
+    def __init__(self, key_dtype: str, value_bytes: int | None = None) -> None:
+        """With `value_bytes`, a row has a second cell, which counts for that much."""
+        self.key_dtype = key_dtype
         self.size = 0
         self.sealed = False
         # For whoever shares the table among threads.
         self.lock = SharedLock()
         text = np.empty(0, np.uint8) if self.key_dtype == "string" else None
-        self._storage = Storage.holding(np.empty((0, len(dtypes)), np.int64), _MIN_CAPACITY, text)
+        self._storage = Storage.holding(np.empty((0, 1 if value_bytes is None else 2), np.int64), _MIN_CAPACITY, text)
         # The text of the keys that are there, and where the text ends. The difference is what erased keys have left.
         self._text_bytes = self._text_end = 0
-        self._row_bytes = sum(STRING_BYTES if dtype == "string" else NUMPY[dtype].itemsize for dtype in dtypes)
+        self._row_bytes = (NUMPY[key_dtype].itemsize if text is None else STRING_BYTES) + (value_bytes or 0)
         self._changes: list[Change] | None = None
         self._undo: list[Callable[[], object]] = []
         # Set while a step writes, so that it stays set if the step is cut short.
         self._torn = False
 
-    @abstractmethod
-    def copy(self) -> "KeyTable": ...
+    def copy(self) -> Self:
+        """Open to change, and with memory of its own. No key is hashed again."""
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self), sealed=False, lock=SharedLock(), _changes=None, _undo=[])
+        copied._storage = self.storage.copy(self.size, self._text_end)
+        return copied
 
     def __len__(self) -> int:
         return self.size
@@ -123,13 +127,15 @@ class KeyTable(Table):
         return find_in((self.storage,), self.key_dtype, keys, None, 0)[0]
 
     def export(self, start: int = 0) -> tuple[Tensor, ...]:
-        """Copy the columns out."""
-        rows = self.storage.rows[start : self.size]
-        return tuple(self._from_cells(rows[:, column].copy(), dtype) for column, dtype in enumerate(self._dtypes))
+        """Copy the keys out, and any values."""
+        return (self._keys_from(start),)
 
-    def _from_cells(self, cells: Array, dtype: str) -> Tensor:
+    def _keys_from(self, start: int) -> Tensor:
+        return self._as_keys(self.storage.rows[start : self.size, 0].copy())
+
+    def _as_keys(self, cells: Array) -> Tensor:
         text = self._storage.text
-        return Strings(cells, text) if dtype == "string" and text is not None else cells.astype(dtype, copy=False)
+        return cells.astype(self.key_dtype, copy=False) if text is None else Strings(cells, text)
 
     def begin(self) -> list[Change]:
         """Open a sealed table. The list gathers its changes until `seal` or `roll_back`."""
@@ -178,7 +184,7 @@ class KeyTable(Table):
             self._torn = True
             raise
 
-    def _record(self, action: str, *arrays: Tensor) -> None:
+    def _record(self, action: str, *arrays: Tensor | Rows) -> None:
         if self._changes is not None:
             self._changes.append(Change(action, arrays))
 
@@ -204,17 +210,11 @@ class KeyTable(Table):
         self._written(lambda: self._cut(size, text_bytes))
         return positions
 
-    def _append_rows(self, keys: Tensor, *others: Array) -> None:
+    def _append_rows(self, keys: Tensor, others: Array) -> None:
         """Add rows whose keys are absent and distinct."""
         before = self.size
         self._append(keys)
-        for column, values in enumerate(others, 1):
-            self._storage.rows[before : self.size, column] = values
-
-    def _overwrite(self, column: int, positions: Array, values: Array) -> None:
-        previous = self._storage.rows[positions, column]
-        self._undo.append(lambda: self._storage.rows.__setitem__((positions, column), previous))
-        self._storage.rows[positions, column] = values
+        self._storage.rows[before : self.size, 1:] = others
 
     def _remove(self, positions: Array) -> None:
         """Remove sorted, distinct positions. The last rows fill the gaps, in their order."""
@@ -231,9 +231,9 @@ class KeyTable(Table):
         self._written(lambda: self._swap(first, second))
 
     def _truncate(self, size: int) -> None:
-        tail: Any = self.export(size)
-        dropped = tail[0].text_bytes if isinstance(tail[0], Strings) else 0
-        self._cut(size, self._text_bytes - dropped, lambda: self._append_rows(*tail))
+        keys, others = self._keys_from(size), self._storage.rows[size : self.size, 1:].copy()
+        dropped = keys.text_bytes if isinstance(keys, Strings) else 0
+        self._cut(size, self._text_bytes - dropped, lambda: self._append_rows(keys, others))
 
     def _cut(self, size: int, text_bytes: int, undo: Callable[[], object] = lambda: None) -> None:
         at, self._torn = self._storage, True
@@ -263,4 +263,4 @@ class KeyTable(Table):
         """A position of -1 gives 0 or the empty string."""
         cells = np.empty(len(positions), np.int64)
         slots.keys_at(self.storage.rows, positions, cells)
-        return self._from_cells(cells, self.key_dtype)
+        return self._as_keys(cells)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ops.errors import Invalid
-from ops.kernels.arrays import Array, aligned_bytes
+from ops.kernels.arrays import Array, aligned_bytes, aligned_copy
 from ops.kernels.hashing import SEED
 from ops.kernels.text import pack_text
 from ops.tables import slots as kernels
@@ -37,6 +37,15 @@ class Storage:
         storage = cls(rows, aligned_bytes(capacity * kernels.SLOTS_PER_KEY * 4, np.zeros).view(np.uint32), text)
         kernels.place(storage.slots, storage.mask, SEED, rows, len(used), text)
         return storage
+
+    def copy(self, size: int, text_end: int) -> "Storage":
+        """Of a table with `size` keys, whose text ends at `text_end`."""
+        rows, slots, text = np.empty_like(self.rows), aligned_copy(self.slots), self.text
+        rows[:size] = self.rows[:size]
+        if self.text is not None:
+            text = np.empty_like(self.text)
+            text[:text_end] = self.text[:text_end]
+        return Storage(rows, slots, text)
 
     def with_text(self, size: int, room: int) -> tuple["Storage", Array]:
         """With only the first `size` keys' text, and `room` in all. The caller sets the spans that it gives."""

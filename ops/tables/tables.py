@@ -1,30 +1,43 @@
 """Maps and indices."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, Self, cast
 
 import numpy as np
 
-from ops.errors import Invalid, quote
+from ops.errors import Invalid, quote, show_shape
 from ops.kernels.arrays import INT32_MAX, Array
 from ops.kernels.text_order import sorted_order
-from ops.tables.keytable import KeyTable, all_or_nothing
+from ops.tables.keytable import Change, KeyTable, all_or_nothing
+from ops.tables.shapes import ValueShape, one_for_each, require_lists, require_stated
 from ops.tables.slots import first_sightings
 from ops.tables.storage import find_in
-from ops.values.casting import convert
-from ops.values.columns import Column, unmasked
-from ops.values.dtypes import NAME_OF
-from ops.values.foreign import adopt
-from ops.values.operands import Table
-from ops.values.spec import Spec
-from ops.values.strings import Strings, Tensor
+from ops.tables.valued import ValuedTable, Values, from_bits, last_of_each, pick, to_bits
+from ops.values.casting import convert, convert_exactly
+from ops.values.columns import Column, Rows, unmasked
+from ops.values.dtypes import IDS, NAME_OF, NUMPY
+from ops.values.foreign import PlainRows, adopt
+from ops.values.operands import Table, require_complete, spec_of
+from ops.values.scalars import Scalar, read_scalar
+from ops.values.spec import Shape, Spec
+from ops.values.strings import Strings, Tensor, cells_of, on_one_text, with_cells
 
 OnDuplicate = Literal["first", "last", "error"]
+
+# By numpy's kind of dtype.
+_DEFAULTS: dict[str, Scalar] = {"i": -1, "f": math.nan, "u": 0, "b": False, "O": ""}
+_NO_LIMIT = INT32_MAX + 1
+_VALUE_SHAPE = ValueShape("")
 
 
 def _repeated(keys: Tensor, position: int, field: str, rule: str = "Keys must not repeat") -> Invalid:
     return Invalid(f"{rule}; got {quote(keys.item(position))} again.", f"{field}[{position}]", code="duplicate_key")
+
+
+def _beside(keys_field: str) -> str:
+    return keys_field.removesuffix("s").removesuffix("key") + "values"
 
 
 def _in_dtype(keys: Tensor, dtype: str, field: str) -> Tensor:
@@ -39,83 +52,172 @@ def _from_arrow(table: Any, names: list[str]) -> KeyTable:
     return read_columns(table, names)
 
 
-def look_up(maps: Sequence["Map"], keys: Column, default: int) -> tuple[Array, Array]:
-    first = maps[0]
-    positions, values = find_in([each.storage for each in maps], first.key_dtype, keys, first.value_dtype, default)
+def default_of(value_dtype: str, given: object, field: str = "default") -> Scalar:
+    """What an absent key gives."""
+    return _DEFAULTS[NUMPY[value_dtype].kind] if given is None else read_scalar(given, value_dtype, field)
+
+
+def look_up(maps: Sequence["Map"], keys: Column, default: object) -> tuple[Array, Array]:
+    """In maps of single numbers."""
+    first, storages = maps[0], [each.storage for each in maps]
+    dtype, absent = first.value_dtype, cast(int, default_of(first.value_dtype, default))
+    if dtype in IDS:
+        positions, values = find_in(storages, first.key_dtype, keys, dtype, absent)
+    else:
+        bits = to_bits(np.array(absent, dtype))
+        positions, cells = find_in(storages, first.key_dtype, keys, IDS[bits.itemsize == 8], int(bits))
+        values = from_bits(cells, dtype)
     return values.reshape(keys.shape), (positions >= 0).reshape(keys.shape)
 
 
-class Map(KeyTable):
-    def __init__(self, key_dtype: str, value_dtype: str) -> None:
-        super().__init__(key_dtype, value_dtype)
-        self.value_dtype = value_dtype
+def _with_default(values: Tensor, absent: Array, default: Scalar) -> Tensor:
+    cells_of(values)[absent] = 0 if isinstance(values, Strings) else default
+    if isinstance(values, Strings) and default:
+        values, filler = on_one_text([Strings(values.spans, values.text), Strings.of([str(default)])])
+        cells_of(values)[absent] = cells_of(filler)
+        # Anew, since strings remember their size.
+        return with_cells(values, cells_of(values))
+    return values
+
+
+class Map(ValuedTable):
+    """From keys to int32 or int64 values. With a `value_shape`, to scalars, vectors or lists of any dtype."""
+
+    def __init__(self, key_dtype: str, value_dtype: str, value_shape: Sequence[int | None] | None = None) -> None:
+        stated = _VALUE_SHAPE.read_at(value_shape, "value_shape")
+        require_stated(value_dtype, stated, "value_dtype")
+        super().__init__(key_dtype, value_dtype, stated)
 
     @classmethod
-    def of(cls, keys: Tensor, values: Array, on_duplicate: OnDuplicate = "error", field: str = "keys") -> Self:
-        built = cls(NAME_OF[keys.dtype], NAME_OF[values.dtype])
-        built.upsert(keys, values, on_duplicate, field)
+    def of(
+        cls,
+        keys: Tensor,
+        values: Values | PlainRows,
+        on_duplicate: OnDuplicate = "error",
+        field: str = "keys",
+        *,
+        value_shape: Sequence[int | None] | None = None,
+    ) -> Self:
+        keys, given = adopt(keys, field), adopt(values, _beside(field))
+        built = cls(NAME_OF[keys.dtype], spec_of(given).dtype, value_shape)
+        built.upsert(keys, given, on_duplicate, field)
         return built
 
     @property
     def spec(self) -> Spec:
-        return Spec(self.key_dtype, (self.size,), "map", self.value_dtype)
+        return Spec(self.key_dtype, (self.size,), "map", self.value_dtype, False, self.value_shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The slots follow from a hash that differs between processes, so only the pairs travel."""
-        return Map.of, self.export()
+        return partial(Map.of, value_shape=self.value_shape), self.export()
 
     def __repr__(self) -> str:
-        return f"<Map of {self.size} {self.key_dtype} keys to {self.value_dtype}>"
+        shape = show_shape(self.value_shape) if self.value_shape else ""
+        return f"<Map of {self.size} {self.key_dtype} keys to {self.value_dtype}{shape}>"
 
     @staticmethod
     def from_arrow(table: Any) -> "Map":
-        """From a table with the columns `key` and `value`."""
+        """From a table with the columns `key` and `value`. Fixed-size lists are vectors."""
         return cast(Map, _from_arrow(table, ["key", "value"]))
 
     def to_arrow(self) -> Any:
         from ops.tables.arrow import write_map
 
-        return write_map(*self.export())
-
-    def copy(self) -> "Map":
         keys, values = self.export()
-        return Map.of(keys, cast(Array, values))
+        return write_map(keys, values, self.value_shape)
 
-    def lookup(self, keys: Column, default: int) -> tuple[Array, Array]:
-        """Each key's value, and whether it was found, in the shape of the keys."""
-        return look_up((self,), keys, default)
+    def lookup(self, keys: Column, default: object = None) -> tuple[Any, Array]:
+        """Each key's value, and whether it was found, in the shape of the keys. Lists come as rows, one a key."""
+        if self._heap is None:
+            return look_up((self,), keys, default)
+        positions = self.find(keys)
+        values, found = self._values_at(positions), positions >= 0
+        if not isinstance(values, Rows):
+            if not found.all():
+                values = _with_default(values, ~found, default_of(self.value_dtype, default))
+            values = values.reshape((*keys.shape, *values.shape[1:]))
+        return values, found.reshape(keys.shape)
+
+    def count_items(self, keys: Column) -> int:
+        """In the lists of these keys."""
+        return int(self._runs_at(self.find(keys))[1].sum())
+
+    def _conformed(self, values: Any, key_count: int, value_shape: Shape | None, field: str) -> Values:
+        """Kernels check nothing, and a plug-in may pass anything."""
+        values = adopt(values, field)
+        require_complete(values, field, "A map")
+        values = one_for_each(key_count, values, value_shape, field)
+        items = values.values if isinstance(values, Rows) else values
+        if (dtype := NAME_OF[items.dtype]) == self.value_dtype:
+            return cast(Values, values)
+        if "string" in (dtype, self.value_dtype):
+            raise Invalid(f"The map has {self.value_dtype} values; got {dtype}.", field, code="dtype_mismatch")
+        items = convert_exactly(items, self.value_dtype, field)
+        return Rows(values.lengths, items) if isinstance(values, Rows) else items
 
     @all_or_nothing
-    def upsert(self, keys: Tensor, values: Array, on_duplicate: OnDuplicate = "last", field: str = "keys") -> int:
+    def upsert(
+        self, keys: Tensor, values: Values | PlainRows, on_duplicate: OnDuplicate = "last", field: str = "keys"
+    ) -> int:
         """Set flat keys to values, in order, and count the keys added."""
         before, keys = self.size, _in_dtype(keys, self.key_dtype, field)
+        values = self._conformed(values, len(keys), self.value_shape, _beside(field))
         if before:
             positions = self.find(keys)
-            present = positions >= 0
-            if present.any():
+            if len(present := np.flatnonzero(positions >= 0)):
                 if on_duplicate == "error":
-                    raise _repeated(keys, int(present.argmax()), field, "Keys must be new to the map")
+                    raise _repeated(keys, int(present[0]), field, "Keys must be new to the map")
                 if on_duplicate == "last":
-                    self._record("upsert", keys[present], values[present])
-                    self._overwrite(1, positions[present], values[present])
-                keys, values = keys[~present], values[~present]
+                    changed = pick(values, present)
+                    self._record("upsert", keys[present], changed)
+                    self._overwrite(positions[present], changed)
+                if len(present) == len(keys):
+                    return 0
+                absent = np.flatnonzero(positions < 0)
+                keys, values = keys[absent], pick(values, absent)
         if len(keys):
             self._add(keys, values, on_duplicate, field)
         return self.size - before
 
-    def _add(self, keys: Tensor, values: Array, on_duplicate: OnDuplicate, field: str) -> None:
+    def _add(self, keys: Tensor, values: Values, on_duplicate: OnDuplicate, field: str) -> None:
         before = self.size
-        positions = self._append(keys)
-        added = self._storage.rows[before : self.size, 1]
-        if len(added) == len(keys):
-            added[:] = values
-        elif on_duplicate == "last":
-            added[positions - before] = values
-        elif on_duplicate == "first":
-            added[:] = values[first_sightings(positions)]
-        else:
-            raise _repeated(keys, int(first_sightings(positions).argmin()), field)
+        positions = self._append_unset(keys)
+        if self.size - before < len(keys):
+            if on_duplicate == "error":
+                raise _repeated(keys, int(first_sightings(positions).argmin()), field)
+            if on_duplicate == "first":
+                picks = np.flatnonzero(first_sightings(positions))
+            else:
+                picks = np.empty(self.size - before, np.int64)
+                picks[positions - before] = np.arange(len(keys))
+            values = pick(values, picks)
+        self._fill(before, values)
         self._record_rows("upsert", before)
+
+    @all_or_nothing
+    def append(self, keys: Tensor, values: Tensor, max_length: int | None = None, field: str = "keys") -> int:
+        """Add one value to each flat key's list, in order, and count the keys added."""
+        require_lists(self.spec, "map")
+        if max_length is not None and max_length < 1:
+            raise Invalid(f"max_length must be positive; got {max_length}.", "max_length")
+        before, keys = self.size, _in_dtype(keys, self.key_dtype, field)
+        items = cast(Tensor, self._conformed(values, len(keys), (), _beside(field)))
+        if not len(keys):
+            return 0
+        positions, most = self.find(keys), min(max_length or _NO_LIMIT, _NO_LIMIT)
+        if len(absent := np.flatnonzero(positions < 0)):
+            positions[absent] = self._append_unset(keys[absent])
+        distinct, counts, picks = last_of_each(positions, most)
+        self._extend_lists(distinct, counts, items.take(picks, 0), most)
+        self._record("append", keys, items, np.array([most]))
+        return self.size - before
+
+    def replay(self, change: Change) -> None:
+        if change.action == "append":
+            keys, values, most = cast(tuple[Array, Array, Array], change.arrays)
+            self.append(keys, values, most.item())
+        else:
+            super().replay(change)
 
     @all_or_nothing
     def erase(self, keys: Column) -> int:
@@ -161,9 +263,6 @@ class Index(KeyTable):
         from ops.tables.arrow import write_index
 
         return write_index(self.export()[0], self.max_elements, frozen=self.frozen)
-
-    def copy(self) -> "Index":
-        return Index.of(self.export()[0], self.max_elements, frozen=self.frozen)
 
     def ids(self, keys: Column, field: str = "keys") -> Array:
         """Give each key's id, adding new keys unless the index is frozen. A missing key gives 0."""
@@ -234,7 +333,7 @@ class Tables(Table):
     def content_bytes(self) -> int:
         return sum(each.content_bytes for each in self._tables)
 
-    def lookup(self, keys: Column, default: int) -> tuple[Array, Array]:
+    def lookup(self, keys: Column, default: object) -> tuple[Array, Array]:
         return look_up(self._tables, keys, default)
 
     def find(self, keys: Column) -> Array:

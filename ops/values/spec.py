@@ -1,5 +1,6 @@
 """Descriptions of values, which shape rules work on."""
 
+from math import prod
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -9,6 +10,9 @@ from ops.values.dtypes import DIGITS, NUMPY
 
 Kind = Literal["tensor", "map", "index", "rows"]
 Shape = tuple[int | None, ...]
+
+# The value_shape of a map that has a list for each key.
+LIST: Shape = (None,)
 
 _ITEM_BYTES = {name: dtype.itemsize for name, dtype in NUMPY.items()}
 
@@ -25,12 +29,14 @@ class Spec(Struct, frozen=True, gc=False):
     value_dtype: str | None = None
     # The dtype is then only what the content suggests.
     untyped: bool = False
+    # Of a map that states it.
+    value_shape: Shape | None = None
 
     def with_shape(self, shape: Shape) -> "Spec":
-        return Spec(self.dtype, shape, self.kind, self.value_dtype, self.untyped)
+        return Spec(self.dtype, shape, self.kind, self.value_dtype, self.untyped, self.value_shape)
 
     def with_dtype(self, dtype: str) -> "Spec":
-        return Spec(dtype, self.shape, self.kind, self.value_dtype)
+        return Spec(dtype, self.shape, self.kind, self.value_dtype, False, self.value_shape)
 
     def in_rows(self, count: int | None) -> "Spec":
         return Spec(self.dtype, (count, *self.shape), "rows", None, self.untyped)
@@ -66,7 +72,7 @@ class Spec(Struct, frozen=True, gc=False):
             return 4 * (self.shape[0] or 1) + self.items.weight
         weight = _ITEM_BYTES[self.dtype]
         if self.value_dtype:
-            weight += _ITEM_BYTES[self.value_dtype]
+            weight += _ITEM_BYTES[self.value_dtype] * prod(filter(None, self.value_shape or ()))
         for extent in self.shape:
             weight *= extent or 1
         return weight
@@ -93,6 +99,11 @@ def common_extent(first: int | None, second: int | None, rule: str, field: str) 
     if first is not None and second is not None and first != second:
         raise Invalid(f"{rule}; got {second}, not {first}.", field, code="shape_mismatch")
     return second if first is None else first
+
+
+def is_one_number(value_dtype: str | None, value_shape: Shape | None) -> bool:
+    """Whether a table's values, if it has any, fit a cell."""
+    return not value_shape and value_dtype != "string"
 
 
 def fits_shape(shape: Shape, wanted: Shape) -> bool:

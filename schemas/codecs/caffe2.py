@@ -161,6 +161,9 @@ def _read_data(proto: Any, dtype: str, field: str) -> Tensor:
 def write_blob(name: str, document: dict[str, Any]) -> bytes:
     """Take a value as `write_value` gives it."""
     blob = _WRITING["Blob"](name=name.encode())
+    if document.get("value_shape") or document.get("value_dtype", "int64") not in IDS:
+        detail = "A Caffe2 map has one int32 or int64 value a key; ask for JSON, MessagePack or Arrow."
+        raise Invalid(detail, code="wrong_dtype")
     if "lengths" in document:
         raise Invalid("Caffe2 has no rows; ask for JSON or MessagePack.", code="wrong_kind")
     if "data" in document:

@@ -18,6 +18,10 @@ from schemas.codecs.json.writing import text_bytes, write_json
 from schemas.codecs.msgpack.codec import read_msgpack, write_msgpack
 from schemas.reading import Body, Limits, Reserve, Unreadable
 
+# How many times its bytes a table takes to copy out and to write as JSON, if that is more than for wide integers.
+_TABLE_GROWTH: dict[str | None, int] = {"float16": 14, "float32": 8, "float64": 5}
+_TABLE_GROWTH |= dict.fromkeys(("string", "bool", "int8", "uint8", "int16", "uint16"), 7)
+
 
 class Writing(NamedTuple):
     """What a format may want to know beside the document."""
@@ -117,8 +121,9 @@ def reply_cost(value: Value, *, binary: bool) -> tuple[int, int]:
         return value.nbytes, 0 if binary else text_bytes(value)
     if isinstance(value, Table):
         # A table is copied out, and then written; as JSON, an integer takes about 3 times its bytes.
-        size = value.content_bytes
-        return 2 * size, size * (2 if binary else 7 if value.key_dtype == "string" else 4)
+        size, spec = value.content_bytes, value.spec
+        as_text = max(_TABLE_GROWTH.get(dtype, 4) for dtype in (spec.dtype, spec.value_dtype))
+        return 2 * size, size * (2 if binary else as_text)
     if isinstance(value, Rows):
         reads, allocates = reply_cost(value.values, binary=binary)
         return reads + 4 * len(value), allocates + (0 if binary else text_bytes(value.lengths.counts))

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from ops.declare.arguments import Argument
 from ops.declare.operator import Operator, metadata_of
+from ops.declare.parts import TENSOR_OR_ROWS, Output
 from schemas.documents import replies, requests
 
 _RESULTS = {
@@ -70,11 +71,14 @@ def call_model(operator: Operator) -> Any:
     return _model(f"{name}Call", members)
 
 
+def _result_of(operator: Operator, output: Output) -> Any:
+    may_be_rows = operator.may_give_rows if output.may_be_rows is None else output.may_be_rows
+    return replies.ColumnOrBlob if may_be_rows and output.kind in TENSOR_OR_ROWS else _RESULTS[output.kind]
+
+
 def reply_model(operator: Operator) -> Any:
     outputs = {
-        key: _described(
-            replies.ColumnOrBlob if operator.may_give_rows else _RESULTS[each.kind], each.doc, required=not each.only_if
-        )
+        key: _described(_result_of(operator, each), each.doc, required=not each.only_if)
         for key, each in operator.outputs.items()
     }
     members = {"outputs": _model(f"{operator.name}Outputs", outputs), "versions": NotRequired[replies.Versions]}

@@ -44,10 +44,14 @@ class ResultWithGaps(TypedDict):
 
 
 class MapResult(TypedDict):
+    """`values` is flat. A map of lists has their `lengths`, which in MessagePack are a `bin` of int32."""
+
     key_dtype: DType
     value_dtype: DType
+    value_shape: NotRequired[list[Count | None]]
     keys: Column
-    values: Column
+    lengths: NotRequired[list[Count]]
+    values: FlatData
 
 
 class IndexResult(TypedDict):
@@ -69,6 +73,7 @@ class BlobInfo(TypedDict):
     shape: NotRequired[list[Count | None]]
     key_dtype: NotRequired[DType]
     value_dtype: NotRequired[DType]
+    value_shape: NotRequired[list[Count | None]]
     frozen: NotRequired[bool]
     max_elements: NotRequired[Count]
 

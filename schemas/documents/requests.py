@@ -5,7 +5,8 @@ from typing import Annotated, Any, NotRequired
 from pydantic import Field, WithJsonSchema
 from typing_extensions import TypeAliasType, TypedDict
 
-from ops.values.dtypes import ALL, IDS, KEYS
+from ops.tables.shapes import FORMS, ValueShape
+from ops.values.dtypes import ALL, KEYS
 from schemas.documents.elements import Column, Element, ShownAs
 from schemas.documents.reader import closed
 
@@ -21,7 +22,9 @@ Data = Annotated[
 ]
 AnyDType = Annotated[Any, _dtype_among(ALL)]
 KeyDType = Annotated[Any, _dtype_among(KEYS)]
-ValueDType = Annotated[Any, _dtype_among(IDS)]
+StatedShape = Annotated[
+    Any, WithJsonSchema(ValueShape("").schema() | {"description": f"With it, values may have any dtype: {FORMS}."})
+]
 Extent = Annotated[int, Field(ge=0), WithJsonSchema({"type": "integer", "format": "int64", "minimum": 0})]
 Names = dict[str, str]
 
@@ -53,12 +56,17 @@ class CutRows(Tensor):
 
 @closed
 class Map(TypedDict):
-    """A map. Keys must not repeat."""
+    """A map. Keys must not repeat. Values are int32 or int64, unless it states a `value_shape`.
+
+    Vectors and lists are nested, with an array for each key. They may also be flat, which for lists needs `lengths`.
+    """
 
     key_dtype: NotRequired[KeyDType]
-    value_dtype: NotRequired[ValueDType]
+    value_dtype: NotRequired[AnyDType]
+    value_shape: NotRequired[StatedShape]
     keys: Column
-    values: Column
+    lengths: NotRequired[Column]
+    values: Annotated[Any, ShownAs(lambda: list[Element | list[Element]])]
 
 
 @closed
@@ -81,12 +89,13 @@ class BlobReference(TypedDict):
 
 @closed
 class ValueSpec(TypedDict, total=False):
-    """A tensor's dtype and shape, a map's two dtypes, or an index's key dtype. `null` is a free size."""
+    """A tensor's dtype and shape, a map's dtypes and value_shape, or an index's key dtype. `null` is a free size."""
 
     dtype: AnyDType
     shape: Annotated[list[Extent | None], Field(fail_fast=True)]
     key_dtype: KeyDType
-    value_dtype: ValueDType
+    value_dtype: AnyDType
+    value_shape: StatedShape
 
 
 Value = TypeAliasType("Value", Tensor | Rows | CutRows | Map | Index | BlobReference | Element | list[Any])

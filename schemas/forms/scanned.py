@@ -11,7 +11,7 @@ from schemas.reading import Body
 
 _PLACEHOLDER = secrets.token_hex(8)
 # Members that hold settings, which are wanted as plain lists whatever their size.
-_SETTINGS = frozenset({"args", "parameters", "shape"})
+_SETTINGS = frozenset({"args", "parameters", "shape", "value_shape"})
 # These others may have tensors within, but are none themselves.
 _NO_TENSOR = _SETTINGS | {"steps", "inputs", "outputs", "records"}
 

@@ -1,5 +1,6 @@
 """The forms of a value, to and from documents of any encoding."""
 
+from math import prod
 from typing import Any, cast
 
 import numpy as np
@@ -7,12 +8,13 @@ import numpy as np
 from ops.declare.arguments import DTypeName, Integer
 from ops.errors import Invalid, TooLarge, show_shape
 from ops.kernels.arrays import INT32_MAX
+from ops.tables.shapes import ValueShape, require_stated
 from ops.tables.tables import Index, Map
 from ops.values.columns import Column, Lengths, Masked, Rows
-from ops.values.dtypes import IDS, KEYS, NAME_OF, NUMPY, parse_dtype
+from ops.values.dtypes import ALL, IDS, KEYS, NAME_OF, NUMPY, parse_dtype
 from ops.values.foreign import PlainRows, adopt
-from ops.values.operands import BlobRef, Operand, Table, Value, require_complete, spec_of
-from ops.values.spec import ShapeLimits, Spec, common_extent
+from ops.values.operands import BlobRef, Operand, Table, Value, require_complete, spec_of, standalone
+from ops.values.spec import LIST, Shape, ShapeLimits, Spec
 from ops.values.strings import Strings
 from schemas.documents import requests
 from schemas.documents.names import check_blob_name
@@ -43,7 +45,7 @@ def read_operand(written: Any, field: str, limits: ShapeLimits) -> Operand | Blo
             return BlobRef(check_blob_name(reference["blob"], f"{field}.blob"), reference.get("version"), field)
         if "rows" in written:
             return _rows(_read_rows(written, field), field, limits)
-        if "values" in written or "value_dtype" in written:
+        if "values" in written or "value_dtype" in written or "value_shape" in written:
             return _map(_read_map(written, field), field, limits)
         if "keys" in written or "key_dtype" in written:
             return _index(_read_index(written, field), field, limits)
@@ -85,10 +87,20 @@ def read_tensor(
 
 def _rows(document: requests.Rows, field: str, limits: ShapeLimits) -> Rows:
     dtype = parse_dtype(document["dtype"], f"{field}.dtype") if "dtype" in document else None
-    elements = Elements(document["rows"], f"{field}.rows", as_rows=True)
-    limits.check(Spec(dtype or "bool", elements.shape), field)
+    return _nested_rows(document["rows"], dtype, f"{field}.rows", limits)
+
+
+def _nested_rows(written: Any, dtype: str | None, field: str, limits: ShapeLimits) -> Rows:
+    elements = Elements(written, field, as_rows=True)
+    limits.check(Spec(dtype or "bool", elements.shape), field.removesuffix(".rows"))
     assert elements.row_lengths is not None
     return Rows(Lengths(elements.row_lengths, field), elements.declared_as(dtype) if dtype else elements)
+
+
+def _cuts(written: Any, dtype: str, name: str, field: str, limits: ShapeLimits) -> Any:
+    cuts = read_tensor(written, dtype, None, f"{field}.{name}", limits)
+    require_complete(cuts, f"{field}.{name}", name)
+    return cuts
 
 
 def _cut_rows(document: requests.CutRows, field: str, limits: ShapeLimits) -> Rows:
@@ -96,8 +108,7 @@ def _cut_rows(document: requests.CutRows, field: str, limits: ShapeLimits) -> Ro
         raise Invalid("Rows have lengths or offsets; got both.", f"{field}.offsets")
     name, dtype = ("lengths", "int32") if "lengths" in document else ("offsets", "int64")
     place, values = f"{field}.{name}", _tensor(document, field, limits)
-    cuts: Any = read_tensor(document.get(name), dtype, None, place, limits)
-    require_complete(cuts, place, name)
+    cuts = _cuts(document.get(name), dtype, name, field, limits)
     if name == "offsets" and cuts.ndim == 1:
         if not len(cuts) or cuts[0] or cuts.min() < 0 or (np.diff(cuts) < 0).any() or values.shape[:1] != (cuts[-1],):
             raise Invalid(
@@ -125,10 +136,45 @@ def _column(document: Any, name: str, allowed: tuple[str, ...], field: str, limi
     return column
 
 
+def _value_type(document: Any, field: str) -> tuple[str | None, Shape | None]:
+    value_shape = ValueShape("").read_at(document.get("value_shape"), f"{field}.value_shape")
+    if dtype := _table_dtype(document, "value_dtype", ALL, field):
+        require_stated(dtype, value_shape, f"{field}.value_dtype")
+    return dtype, value_shape
+
+
 def _map(document: requests.Map, field: str, limits: ShapeLimits) -> Map:
-    keys, values = _column(document, "keys", KEYS, field, limits), _column(document, "values", IDS, field, limits)
-    common_extent(len(keys), len(values), "There must be as many values as keys", f"{field}.values")
-    return Map.of(keys, values, field=f"{field}.keys")
+    keys, (dtype, value_shape) = _column(document, "keys", KEYS, field, limits), _value_type(document, field)
+    if "lengths" in document and value_shape != LIST:
+        raise Invalid("Only a map with the value_shape [null] has lengths.", f"{field}.lengths", code="unknown_name")
+    if value_shape is None:
+        values = _column(document, "values", IDS, field, limits)
+    else:
+        values = _shaped_values(document, len(keys), dtype, value_shape, field, limits)
+        limits.check(Spec(spec_of(values).dtype, value_shape), f"{field}.value_shape")
+    return Map.of(keys, values, field=f"{field}.keys", value_shape=value_shape)
+
+
+def _shaped_values(
+    document: requests.Map, count: int, dtype: str | None, value_shape: Shape, field: str, limits: ShapeLimits
+) -> Any:
+    """Nested, with an array for each key; or flat, which for lists needs their `lengths`."""
+    written, place = document["values"], f"{field}.values"
+    if type(written) is dict:
+        raise Invalid("values is an array, with one value for each key; got an object.", place, code="wrong_type")
+    if value_shape == LIST and "lengths" not in document:
+        values: Any = standalone(_nested_rows(written, dtype, place, limits))
+    else:
+        values = standalone(read_tensor(written, dtype, None, place, limits))
+    require_complete(values, place, "A table")
+    if "lengths" in document:
+        return Rows.checked(_cuts(document["lengths"], "int32", "lengths", field, limits), values, f"{field}.lengths")
+    if value_shape != LIST and values.shape == (count * prod(filter(None, value_shape)),):
+        return values.reshape(count, *value_shape)
+    if len(values.shape) != 1 + len(value_shape):
+        detail = f"values must have the shape {show_shape((count, *value_shape))}; got "
+        raise Invalid(f"{detail}{show_shape(spec_of(values).written_shape)}.", place, code="shape_mismatch")
+    return values
 
 
 def _index(document: requests.Index, field: str, limits: ShapeLimits) -> Index:
@@ -145,11 +191,11 @@ def read_spec(written: Any, field: str, limits: ShapeLimits) -> Spec:
             raise TooLarge(f"A shape has at most {limits.max_rank} sizes, each below 2^63.", f"{field}.shape")
         return spec
     key_dtype = _table_dtype(document, "key_dtype", KEYS, field)
-    if key_dtype is None or "dtype" in document or "shape" in document:
+    value_dtype, value_shape = _value_type(document, field)
+    if key_dtype is None or "dtype" in document or "shape" in document or (value_shape is not None and not value_dtype):
         detail = "Give a tensor's dtype and shape, a map's key_dtype and value_dtype, or an index's key_dtype."
         raise Invalid(detail, field, code="missing")
-    value_dtype = _table_dtype(document, "value_dtype", IDS, field)
-    return Spec(key_dtype, (None,), "map" if value_dtype else "index", value_dtype)
+    return Spec(key_dtype, (None,), "map" if value_dtype else "index", value_dtype, value_shape=value_shape)
 
 
 def read_operand_or_spec(written: Any, field: str, limits: ShapeLimits) -> Operand | BlobRef | Spec:
@@ -167,7 +213,9 @@ def write_value(value: Value) -> dict[str, Any]:
         return {"dtype": NAME_OF[items.dtype], "lengths": value.lengths.counts, **shape, "data": items.ravel()}
     if isinstance(value, Map):
         keys, values = value.export()
-        return {"key_dtype": value.key_dtype, "value_dtype": value.value_dtype, "keys": keys, "values": values}
+        if isinstance(values, Rows):
+            return write_spec(value.spec) | {"keys": keys, "lengths": values.lengths.counts, "values": values.values}
+        return write_spec(value.spec) | {"keys": keys, "values": values.ravel()}
     assert isinstance(value, Index)
     (keys,) = value.export()
     return {"key_dtype": value.key_dtype, "keys": keys, "frozen": value.frozen, "max_elements": value.max_elements}
@@ -176,4 +224,5 @@ def write_value(value: Value) -> dict[str, Any]:
 def write_spec(spec: Spec) -> dict[str, Any]:
     if spec.kind in ("tensor", "rows"):
         return {"dtype": spec.dtype, "shape": spec.written_shape}
-    return {"key_dtype": spec.dtype} | ({"value_dtype": spec.value_dtype} if spec.value_dtype else {})
+    members = {"key_dtype": spec.dtype, "value_dtype": spec.value_dtype, "value_shape": spec.value_shape}
+    return {name: member for name, member in members.items() if member is not None}

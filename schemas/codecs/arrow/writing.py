@@ -27,7 +27,10 @@ def write_blob(document: Mapping[str, Any]) -> list[Body]:
     if "keys" not in document:
         raise Invalid("Only a map or an index comes as Arrow; ask for JSON or MessagePack.", code="not_a_table")
     if "values" in document:
-        return stream_of(write_map(document["keys"], document["values"]))
+        keys, values, value_shape = document["keys"], document["values"], document.get("value_shape")
+        if "lengths" in document:
+            return stream_of(write_map(keys, Rows(Lengths(document["lengths"], ""), values), value_shape))
+        return stream_of(write_map(keys, values.reshape(len(keys), *(value_shape or ())), value_shape))
     return stream_of(write_index(document["keys"], document["max_elements"], frozen=document["frozen"]))
 
 

@@ -10,7 +10,9 @@ from typing_extensions import TypedDict
 
 from ops.errors import Invalid, TooLarge, quote, unknown_name
 from ops.pipeline.plan import locate
+from ops.tables.tables import Map
 from ops.values.operands import Value, spec_of
+from ops.values.spec import LIST, Spec
 from schemas.codecs.bundle.archive import MOST_FILES, Archive, damaged, write_archive
 from schemas.codecs.bundle.digest import Outline, as_json, digest_of_outline, name_of, outline_of, plain, take_apart
 from schemas.documents.reader import Reader, closed
@@ -125,6 +127,14 @@ def _check_source(source: Any, field: str) -> Any:
     return plain(source)
 
 
+def _weight_of(constant: Value) -> int:
+    """A Spec does not tell how long a map's lists are."""
+    spec = spec_of(constant)
+    if isinstance(constant, Map) and spec.value_shape == LIST:
+        return spec.weight + Spec(constant.value_dtype, (constant.item_count,)).weight
+    return spec.weight
+
+
 def _read_constants(archive: Archive, names: Collection[str], limits: Limits, reserve: Reserve) -> dict[str, Value]:
     from schemas.codecs.bundle.constants import read_constant
 
@@ -141,7 +151,7 @@ def _read_constants(archive: Archive, names: Collection[str], limits: Limits, re
         except (Invalid, Unreadable) as refusal:
             raise damaged(f"in {name}{_SUFFIX}, {refusal}") from None
         # A stream may have a compression of its own.
-        check_total(weight := weight + spec_of(constants[name]).weight)
+        check_total(weight := weight + _weight_of(constants[name]))
         if name_of(constants[name]) != name:
             raise damaged(f"{name}{_SUFFIX} does not hold the value that it is named for")
     return constants

@@ -40,6 +40,7 @@ Ints = Annotated[Array, Buffer(("int32",))]
 IntsOut = Annotated[Array, Buffer(("int32",), writable=True)]
 Bytes = Annotated[Array, Buffer(("uint8",))]
 BytesOut = Annotated[Array, Buffer(("uint8",), writable=True)]
+Flags = Annotated[Array, Buffer(("bool",))]
 OptionalFlags = Annotated[Array | None, Buffer(("bool", None))]
 FlagsOut = Annotated[Array, Buffer(("bool",), writable=True)]
 

@@ -16,6 +16,7 @@ SUITES = {
     "frameworks": "The frameworks' hashes",
     "client": "The Python client",
     "store": "The store",
+    "maps": "Vectors and histories",
     "wide": "Every operator",
 }
 _BOUNDS = Path(__file__).parent / "bounds.md"

@@ -46,6 +46,8 @@ def _in_process(value: Any) -> Any:
     if "rows" in value:
         return PlainRows(np.array([len(row) for row in value["rows"]], np.int32), _joined(value["rows"]))
     keys = adopt(value["keys"], "keys")
+    if "lengths" in value:
+        return Map.of(keys, PlainRows(value["lengths"], value["values"]), value_shape=value["value_shape"])
     return Map.of(keys, value["values"]) if "values" in value else Index.of(keys)
 
 

@@ -184,8 +184,14 @@ def _in_bags(inputs: Inputs, items: Array) -> Array:
     return np.resize(items, (inputs.rows, min(inputs.count, _ROW_LENGTH)))
 
 
+def _histories(inputs: Inputs) -> dict[str, Any]:
+    keys = inputs.keys(np.arange(inputs.table_size))
+    lists = {"lengths": np.ones(len(keys), np.int32), "values": np.arange(len(keys))}
+    return {"key_dtype": NAME_OF[keys.dtype], "value_dtype": "int64", "value_shape": [None], "keys": keys, **lists}
+
+
 # What a declaration does not say: that an input is sorted, distinct, or a position in another.
-_SPECIAL: dict[tuple[str, str], Callable[[Inputs], Array]] = {
+_SPECIAL: dict[tuple[str, str], Callable[[Inputs], Any]] = {
     ("SegmentIdsToLengths", "segment_ids"): lambda inputs: np.repeat(np.arange(inputs.rows), inputs.lengths()),
     ("UnpackSegments", "lengths"): _unpacked_lengths,
     ("UnpackSegments", "packed"): lambda inputs: inputs.keys(np.arange(inputs.rows * _ROW_LENGTH)).reshape(
@@ -201,11 +207,14 @@ _SPECIAL: dict[tuple[str, str], Callable[[Inputs], Array]] = {
     ("SparseMultiHot", "ids"): lambda inputs: _in_bags(inputs, inputs.ranks(2**20)),
     ("SparseMultiHot", "weights"): lambda inputs: _in_bags(inputs, inputs.ranks(100).astype(np.float32)),
     ("GatherElements", "indices"): lambda inputs: inputs.ranks(inputs.count),
+    ("MapAppend", "map"): _histories,
+    ("MapAppend", "values"): lambda inputs: ids_of(inputs.ranks(inputs.count)),
     ("IndexLoad", "items"): lambda inputs: inputs.keys(np.arange(inputs.count)),
 }
 # Without a limit, one long row would pad all the others to its length.
 _ARGS: dict[str, dict[str, Any]] = {
     "PackSegments": {"max_length": _ROW_LENGTH},
+    "MapAppend": {"max_length": _ROW_LENGTH},
     "TopK": {"k": 10},
     **{f"Reduce{each}": {"axis": 0} for each in ("Sum", "Mean", "Min", "Max")},
     **{name: {"axis": 0} for name in ("Slice", "Concat")},

@@ -23,7 +23,7 @@ from ops.values.columns import Lengths, Masked, Rows, place_of
 from ops.values.dtypes import IDS
 from ops.values.foreign import release
 from ops.values.operands import Table, spec_of
-from ops.values.spec import Shape, ShapeLimits, Spec
+from ops.values.spec import LIST, Shape, ShapeLimits, Spec
 from ops.values.strings import Strings
 
 _SCRATCH_BYTES = 16
@@ -223,7 +223,13 @@ def _function_of(typed: TypedStep, *, ambiguous: bool) -> Callable[..., Any]:
         for at, spec in enumerate(typed.settled.specs.values())
         if spec and spec.shape and spec.kind in ("tensor", "rows")
     ]
-    if operator.elementwise and not typed.step.changed and [spec.dtype for _, spec in varying] == ["string"]:
+    # The size of a map's lists is foreseen for the keys that are asked for, not for all the entries.
+    has_lists = any(spec and spec.value_shape == LIST for spec in typed.settled.specs.values())
+    if (
+        operator.elementwise
+        and not (typed.step.changed or has_lists)
+        and [spec.dtype for _, spec in varying] == ["string"]
+    ):
         function = on_entries(function, varying[0][0])
     if ambiguous:
         function = requiring_one_order(function, fields[0])

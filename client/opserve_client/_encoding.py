@@ -1,6 +1,5 @@
 """Values as MessagePack. Large arrays are sent from where they lie."""
 
-import re
 import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -26,7 +25,6 @@ _AS_WRITTEN = frozenset({list, tuple, int, float, bool, str, range, type(None)})
 _MARK = secrets.token_bytes(16)
 _GAP = msgspec.Raw(_MARK)
 _BIN32 = b"\xc6"
-_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 # From the members of rows to those of a map of lists.
 _MAP_MEMBERS = {"rows": "values", "data": "values", "lengths": "lengths", "dtype": "value_dtype"}
 
@@ -101,7 +99,7 @@ def write_value(value: Any, field: str | None) -> object:
     if isinstance(value, Spec):
         return _spec(value)
     if isinstance(value, Mapping):
-        return _dict(value)
+        return {"keys": list(value), "values": list(value.values())}
     if isinstance(value, list | tuple | int) or (isinstance(value, str) and not isinstance(value, np.generic)):
         return value
     converted = _convert(value, field)
@@ -159,26 +157,6 @@ def _keys(column: Any, field: str | None) -> dict[str, object]:
         raise _unsendable(f"keys must be 1-D; got shape {list(array.shape)}.", field)
     dtype, data = _elements(array, field)
     return {"key_dtype": dtype, "keys": data} if dtype else {"keys": data}
-
-
-def _dict(pairs: Mapping[Any, Any]) -> dict[str, object]:
-    """The server picks the dtypes. Arrays of one size are vectors, and any other sequences are lists."""
-    values = list(pairs.values())
-    if values and {type(each) for each in values} == {np.ndarray} and len({(x.shape, x.dtype) for x in values}) == 1:
-        return {"keys": list(pairs)} | _map_values(Map(np.empty(0), np.stack(values)), None)
-    written: dict[str, object] = {"keys": list(pairs), "values": values}
-    types = set(map(type, values))
-    if any(issubclass(kind, list | tuple | range | np.ndarray) for kind in types):
-        return written | {"value_shape": (None,)}
-    is_other = any(issubclass(kind, float | np.floating | str | bool | np.bool_) for kind in types)
-    return written | {"value_shape": ()} if is_other and not all(map(_spells_integer, values)) else written
-
-
-def _spells_integer(value: object) -> bool:
-    """A dict of these is a map of integers."""
-    if isinstance(value, float | np.floating):
-        return float(value).is_integer()
-    return not isinstance(value, bool | np.bool_) and bool(_INTEGER.fullmatch(str(value)))
 
 
 def _map_values(table: Map, field: str | None) -> dict[str, object]:

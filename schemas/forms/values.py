@@ -8,7 +8,7 @@ import numpy as np
 from ops.declare.arguments import DTypeName, Integer
 from ops.errors import Invalid, TooLarge, show_shape
 from ops.kernels.arrays import INT32_MAX
-from ops.tables.shapes import ValueShape, require_stated
+from ops.tables.shapes import FORMS, ValueShape, require_stated
 from ops.tables.tables import Index, Map
 from ops.values.columns import Column, Lengths, Masked, Rows
 from ops.values.dtypes import ALL, IDS, KEYS, NAME_OF, NUMPY, parse_dtype
@@ -148,11 +148,20 @@ def _map(document: requests.Map, field: str, limits: ShapeLimits) -> Map:
     if "lengths" in document and value_shape != LIST:
         raise Invalid("Only a map with the value_shape [null] has lengths.", f"{field}.lengths", code="unknown_name")
     if value_shape is None:
-        values = _column(document, "values", IDS, field, limits)
+        values = _integer_values(document, field, limits)
     else:
         values = _shaped_values(document, len(keys), dtype, value_shape, field, limits)
         limits.check(Spec(spec_of(values).dtype, value_shape), f"{field}.value_shape")
     return Map.of(keys, values, field=f"{field}.keys", value_shape=value_shape)
+
+
+def _integer_values(document: requests.Map, field: str, limits: ShapeLimits) -> Any:
+    try:
+        return _column(document, "values", IDS, field, limits)
+    except Invalid as refusal:
+        if "value_dtype" not in document and refusal.code != "missing_value":
+            refusal.detail += f" For other values than single integers, state value_shape: {FORMS}."
+        raise
 
 
 def _shaped_values(

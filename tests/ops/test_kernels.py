@@ -14,7 +14,7 @@ from ops.values.foreign import PlainRows, adopt, release
 from ops.values.operands import BlobRef, Table, spec_of
 from ops.values.spec import ShapeLimits, fits_shape
 from tests.operators import OPERATORS
-from tests.ops import encoding_models, tensor_models  # noqa: F401  (they add their cases)
+from tests.ops import encoding_models, map_models, tensor_models  # noqa: F401  (they add their cases)
 from tests.ops.models import CASES, joined
 
 LIMITS = ShapeLimits(32, 2**30)

@@ -40,6 +40,7 @@ from tests.bundles import (
     with_manifest,
     zipped,
 )
+from tests.ops.map_models import VALUE_TYPES, map_of, same_pairs, some_values
 from tests.servers import need_program
 
 STORED = FORMAT_1.read_bytes()
@@ -66,6 +67,24 @@ def test_a_bundle_of_format_1_opens_with_its_digest_and_runs():
     flat = {name: getattr(value, "values", value).ravel().tolist() for name, value in outputs.items()}
     assert flat == FORMAT_1_OUTPUTS
     assert (outputs["vector"].dtype, outputs["vector"].shape) == (np.float16, (3, 2))
+
+
+@pytest.mark.parametrize(("dtype", "shape"), VALUE_TYPES, ids=str)
+def test_a_map_of_any_values_survives(dtype, shape):
+    model = dict(enumerate(some_values(random.Random(0), dtype, shape, 20)))
+    table = read_back(map_of(model, "int64", dtype, shape))
+    assert (table.value_dtype, table.value_shape, same_pairs(table, model)) == (dtype, shape, True)
+
+
+def test_a_value_shape_counts_in_the_digest():
+    shapes = [{}, *({"value_shape": shape} for shape in ([], [1], [None]))]
+    constants = [{"keys": [7], "values": [[1]] if each.get("value_shape") else [1], **each} for each in shapes]
+    declared = [{"inputs": {"m": {"key_dtype": "int64", "value_dtype": "int64", **each}}} for each in shapes]
+    assert (
+        len({digest(holding(each)) for each in constants})
+        == len({digest(holding("m") | each) for each in declared})
+        == 4
+    )
 
 
 def test_the_digest_is_as_the_manual_says():
@@ -102,6 +121,11 @@ def test_the_digest_is_as_the_manual_says():
             {"dtype": "int64", "offsets": [0, 0, 2], "data": [5, 6]},
         ],
         [Map.of(np.array([3, 1]), np.array([4, 5])), {"keys": [3, 1], "values": [4, 5]}],
+        [
+            Map.of(np.array([3, 1]), PlainRows(np.array([2, 0]), np.array([4, 5])), value_shape=[None]),
+            {"value_shape": [None], "keys": [3, 1], "values": [[4, 5], []]},
+            {"value_shape": [None], "keys": [3, 1], "lengths": [2, 0], "values": [4, 5]},
+        ],
         [Index.of(Strings.of(["a"]), frozen=True), {"key_dtype": "string", "keys": ["a"], "frozen": True}],
     ],
 )

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opserve_client._reader.cells import convert, integers, is_list
+from opserve_client._reader.cells import convert, integers, is_list, type_that_keeps
 from opserve_client._reader.errors import CellError, refuse_any
 from opserve_client._values import Array, FlatRows
 
@@ -16,10 +16,11 @@ LIST: Shape = (None,)
 IDS = ("int32", "int64")
 _SAMPLE_CELLS = 100_000
 # Also as a spreadsheet shows them, so that "1,5", "$3" and "12%" are refused, where they would turn all into text.
-_NUMBER = (
-    r"(?i)^['(+\-\x{2212}\p{Sc}\s]*(0x[0-9a-f]+|[.,]?\d[\d,.' \x{a0}\x{202f}]*(e[-+]?\d+)?|nan|inf(inity)?)[)%\p{Sc}\s]*$"
-)
+_DIGITS = r"0x[0-9a-f]+|[.,]?\d[\d,.' \x{a0}\x{202f}]*(e[-+]?\d+)?|nan|inf(inity)?"
+_NUMBER = rf"(?i)^['(+\-\x{{2212}}\p{{Sc}}\s]*({_DIGITS})[)%\p{{Sc}}\s]*$"
 _FRACTION = r"(?i)^[-+]?(\d*\.\d*[1-9]\d*(e-\d+)?|[\d.]+e-\d+|inf(inity)?)$"
+_ANY_FLOAT = r"(?i)[.e]|nan|inf"
+_JSON_NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$"
 _WITH_EXPONENT = r"(?i)^[-+]?\d\.\d+e\+?\d+$"
 _MAY_BE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 _NO_NUMBER = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N", ""])
@@ -65,14 +66,11 @@ def split(cells: pa.Array, separator: str) -> pa.Array:
 def guess_type(cells: pa.Array, stated: pa.DataType | None, dtype: str | None, shape: Shape | None) -> ValueType:
     """From a file's first cells, where `dtype` and `shape` leave it open. Raises CellError."""
     if cells.type == pa.string() and (shape or (shape is None and stated != pa.string() and _are_arrays(cells))):
-        stated = pa.list_(pa.string()) if pc.match_substring(cells, '"').true_count else None
+        stated = pa.list_(pa.string() if pc.match_substring(cells, '"').true_count else pa.null())
         cells = convert(cells, pa.list_(pa.string()))
     if not is_list(cells.type):
         return ValueType(dtype or _dtype_of_scalars(cells, stated), shape or ())
-    items = cells.flatten()
-    if not dtype:
-        told = dtype_of(stated.value_type) if stated and is_list(stated) else None
-        dtype = told or (_dtype_of_text(items, in_lists=True) if items.type == pa.string() else "int64")
+    dtype = dtype or _dtype_of_items(cells.flatten(), stated.value_type if stated and is_list(stated) else None)
     if shape is None:
         lengths = pc.unique(pc.list_value_length(cells).drop_null()).to_pylist()
         is_fixed = pa.types.is_fixed_size_list(cells.type) or (dtype.startswith("float") and len(lengths) == 1)
@@ -86,12 +84,33 @@ def _are_arrays(text: pa.Array) -> bool:
     return bool(arrays.true_count > arrays.false_count)
 
 
+def _is_meant_as_text(cells: pa.Array, stated: pa.DataType | None) -> bool:
+    """The reader also states text for JSON's numbers, where no dtype holds them all just as they are written."""
+    if stated != pa.string():
+        return False
+    are_numbers = not pc.match_substring_regex(cells, _JSON_NUMBER).false_count
+    return not (
+        are_numbers and pc.match_substring_regex(cells, "[.eE]").true_count and type_that_keeps(cells) == stated
+    )
+
+
+def _dtype_of_items(items: pa.Array, stated: pa.DataType | None) -> str:
+    if stated is not None and stated not in (pa.null(), pa.string()):
+        return dtype_of(stated) or "float64"
+    if items.type != pa.string():
+        return "int64"
+    if _is_meant_as_text(items, stated):
+        return "string"
+    return _dtype_of_text(items, _ANY_FLOAT, in_json=stated is not None)
+
+
 def _dtype_of_scalars(cells: pa.Array, stated: pa.DataType | None) -> str:
     """Whole numbers are integers however they are stored, since pandas turns a column with a gap into floats."""
-    if cells.type == pa.string() and stated == pa.string():
-        return "string" if pc.match_substring_regex(cells, r"^(0|-?[1-9]\d{0,18})$").false_count else "int64"
+    if _is_meant_as_text(cells, stated):
+        are_digits = not pc.match_substring_regex(cells, r"^(0|-?[1-9]\d*)$").false_count
+        return "int64" if are_digits and type_that_keeps(cells) in (pa.int64(), pa.null()) else "string"
     if cells.type == pa.string():
-        return _dtype_of_text(cells, in_lists=stated is not None and pa.types.is_floating(stated), whole_floats=True)
+        return _dtype_of_text(cells, _FRACTION, in_json=stated is not None)
     if pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
         numbers = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
         if np.isinf(numbers).any() or (np.floor(numbers) < numbers).any():
@@ -101,7 +120,7 @@ def _dtype_of_scalars(cells: pa.Array, stated: pa.DataType | None) -> str:
     return str(cells.type) if cells.type in (pa.int32(), pa.bool_()) else "int64"
 
 
-def _dtype_of_text(cells: pa.Array, *, in_lists: bool, whole_floats: bool = False) -> str:
+def _dtype_of_text(cells: pa.Array, float_pattern: str, *, in_json: bool) -> str:
     """Going by the majority lets a stray word among numbers be refused. In JSON, a point can only be a decimal one."""
     text = pc.utf8_trim_whitespace(cells.drop_null())
     text = text.filter(pc.invert(pc.is_in(text, _NO_NUMBER)))
@@ -112,8 +131,8 @@ def _dtype_of_text(cells: pa.Array, *, in_lists: bool, whole_floats: bool = Fals
         return "bool"
     if 2 * pc.match_substring_regex(sample, _NUMBER).true_count < len(sample):
         return "string"
-    fractions = text.filter(pc.match_substring_regex(text, _FRACTION if whole_floats else r"(?i)[.e]|nan|inf"))
-    if len(fractions) and (in_lists or pc.match_substring_regex(fractions, _MAY_BE_THOUSANDS).false_count):
+    fractions = text.filter(pc.match_substring_regex(text, float_pattern))
+    if len(fractions) and (in_json or pc.match_substring_regex(fractions, _MAY_BE_THOUSANDS).false_count):
         return "float64"
     # numpy writes 1.5 as 1.500000000000000000e+00.
     numbers = np.asarray(text.filter(pc.match_substring_regex(text, _WITH_EXPONENT)).cast(pa.float64()))
@@ -126,6 +145,8 @@ def _dtype_of_text(cells: pa.Array, *, in_lists: bool, whole_floats: bool = Fals
 def read_values(cells: pa.Array, wanted: ValueType) -> Array | FlatRows:
     """Raises CellError. A null list is an empty one."""
     if not wanted.shape:
+        if is_list(cells.type):
+            raise CellError(0, cells[0].as_py(), "is a list")
         return _elements(cells, wanted)
     lists = cells if is_list(cells.type) else convert(cells, pa.list_(pa.string()))
     lengths = pc.fill_null(pc.list_value_length(lists), 0)

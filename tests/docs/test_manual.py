@@ -26,7 +26,7 @@ def shows(shown, actual):
     return shown in ("...", actual)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/api.md", "docs/deploying.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/api.md", "docs/maps.md", "docs/deploying.md"])
 def test_commands_give_the_replies_shown(own, tmp_path, page):
     need_program("curl")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

@@ -1,6 +1,8 @@
 """Background work: compaction, garbage, expired sessions. Any process may do any of it, or die in it."""
 
+import ctypes
 import logging
+import platform
 import queue
 import threading
 import time
@@ -55,6 +57,7 @@ class Housekeeper:
                 next_sweep = time.monotonic() + self._sweep_seconds
             elif freed_space and not wanted:
                 _attempt(self._backend.reclaim)
+                _release_free_memory()
             freed_space = bool(wanted)
 
     def _gather(self, timeout: float) -> dict[str, set[str]]:
@@ -133,6 +136,12 @@ class Housekeeper:
             # A writer that stalled after listing the session may have just come back to life.
             if self._backend.get(session_key, [SESSION]) != [None]:
                 sessions.enlist(self._backend, session_key)
+
+
+def _release_free_memory() -> None:
+    """Compaction builds a second copy of a table, and glibc keeps what that leaves free among its small blocks."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _attempt(chore: Callable[..., None], *arguments: object) -> None:

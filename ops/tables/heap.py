@@ -104,7 +104,7 @@ class Heap:
         shared = (used + text_bytes + spans.nbytes) // 32
 
         def room(live: int, wanted: int) -> int:
-            return int((live + wanted) * _HEADROOM) + _SMALL_BYTES + (live // 6 + shared if spare else 0)
+            return int((live + wanted) * _HEADROOM) + _SMALL_BYTES + (live // 10 + shared if spare else 0)
 
         if self.totals.room + more > LONGEST_TEXT:
             raise TooLarge(f"The lists of one map hold at most {LONGEST_TEXT} items.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from ops.declare.arguments import Argument
+from ops.declare.arguments import Argument, IntegerOrNull
 from ops.errors import Invalid, quote, show_shape
 from ops.kernels.arrays import INT32_MAX
 from ops.values.columns import Rows, as_rows
@@ -27,10 +27,7 @@ class ValueShape(Argument):
         if not isinstance(written, list | tuple) or len(written) > 1:
             got = f"{len(written)} sizes" if isinstance(written, list | tuple) else quote(written)
             raise Invalid(f"value_shape is {FORMS}; got {got}.")
-        for size in written:
-            if size is not None and not (type(size) is int and 0 < size <= INT32_MAX):
-                raise Invalid(f"A vector's size is an integer from 1 to {INT32_MAX}, or null; got {quote(size)}.")
-        return tuple(written)
+        return tuple(map(IntegerOrNull("", low=1, high=INT32_MAX).read, written))
 
     def schema(self) -> dict[str, Any]:
         size = {"type": ["integer", "null"], "format": "int64", "minimum": 1}

@@ -128,6 +128,7 @@ def test_what_the_values_of_a_file_are(load, stored, content, flags, dtype, shap
         ("key;value\na;0,25\nb;0,5\n", [], "line 2: value '0,25'"),
         ("key,value\na,$1.50\nb,$2\n", [], "line 2: value '$1.50'"),
         ("key,value\na,0.5\nb,1.5\nc,free\n", [], "line 4: value 'free' is not a number"),
+        ("key,value\na,x\nb,y \n", [], "line 3: value 'y ' has space around it"),
         ("key,value\na,0.5\nb,NA\n", [], "line 3: value 'NA' is missing"),
         ("key,value\na,0.5\nb,\n", [], "line 3: value is empty"),
         (f"key,value\na,0.5\nb,{BIG}\n", [], "line 3: value '9007199254740993' may be an id"),

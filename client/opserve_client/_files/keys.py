@@ -39,11 +39,11 @@ def guessed_integers(cells: pa.Array, dtype: str) -> pa.Array:
         raise CellError(error.position, error.cell, f"{error.rule}; {hint}") from None
 
 
-def refuse_padding(cells: pa.Array) -> None:
+def refuse_padding(cells: pa.Array, option: str = "--key-dtype") -> None:
     """A key of nothing but space has nothing to pad."""
     trimmed = pc.utf8_trim_whitespace(cells)
     padded = pc.and_(pc.not_equal(trimmed, cells), pc.not_equal(trimmed, ""))
-    refuse_any(padded, cells, "has space around it; remove it, or keep it with --key-dtype string")
+    refuse_any(padded, cells, f"has space around it; remove it, or keep it with {option} string")
 
 
 def refuse_totals(cells: pa.Array) -> None:

@@ -238,9 +238,14 @@ class PairFile:
     def _values(self, batch: Batch) -> Array | FlatRows | None:
         if self.value is None:
             return None
+        cells = batch.table[self.value].chunk(0)
         with batch.naming(self.value):
+            if self.value_type == ("string", ()) and not (
+                self._options.dtype or self._stated_value or is_list(cells.type)
+            ):
+                refuse_padding(cells, "--value-dtype")
             try:
-                return read_values(batch.table[self.value].chunk(0), self.value_type)
+                return read_values(cells, self.value_type)
             except CellError as error:
                 hint = f" ({self._type_source} {self.value_type} values; see --value-dtype and --value-shape)"
                 is_chosen = self.kind == "map" and not (self._options.dtype and not self.value_type.shape)

@@ -166,7 +166,8 @@ def _history(client: Client, options: argparse.Namespace) -> None:
 
 def _load(client: Client, options: argparse.Namespace) -> None:
     from opserve_client._files.load import blobs_by_name, load
-    from opserve_client._files.pairs import PairFile, ValueOptions
+    from opserve_client._files.pairs import PairFile
+    from opserve_client._files.value_column import ValueOptions
     from opserve_client._reader.parts import TextOptions
 
     if options.previous == options.name:

@@ -15,7 +15,8 @@ from ops.declare.parts import TENSOR_OR_ROWS, Example, Input, Output, in_rows, t
 from ops.errors import Invalid, quote
 from ops.kernels.arrays import Array
 from ops.tables.shapes import FORMS, ValueShape, check_values, require_lists, require_stated
-from ops.tables.tables import Map, OnDuplicate, default_of
+from ops.tables.tables import Map, OnDuplicate
+from ops.tables.valued import default_of
 from ops.values.columns import Column, Lengths, Rows, cut_like, unmasked
 from ops.values.dtypes import ALL, IDS, KEYS, QUERIES
 from ops.values.spec import LIST, Shape, Spec

@@ -18,7 +18,6 @@ from ops.values.dtypes import NUMPY
 from ops.values.operands import STRING_BYTES
 from ops.values.strings import NO_TEXT, Strings, Tensor, require_addressable
 
-_HEADROOM = 1.05
 _SMALL_BYTES = 256
 
 
@@ -104,7 +103,7 @@ class Heap:
         shared = (used + text_bytes + spans.nbytes) // 32
 
         def room(live: int, wanted: int) -> int:
-            return int((live + wanted) * _HEADROOM) + _SMALL_BYTES + (live // 10 + shared if spare else 0)
+            return live + max(wanted + wanted // 20, live // 7 + shared if spare else live // 20) + _SMALL_BYTES
 
         if self.totals.room + more > LONGEST_TEXT:
             raise TooLarge(f"The lists of one map hold at most {LONGEST_TEXT} items.")

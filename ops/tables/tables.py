@@ -1,6 +1,5 @@
 """Maps and indices."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, Self, cast
@@ -14,20 +13,17 @@ from ops.tables.keytable import Change, KeyTable, all_or_nothing
 from ops.tables.shapes import ValueShape, one_for_each, require_lists, require_stated
 from ops.tables.slots import first_sightings
 from ops.tables.storage import find_in
-from ops.tables.valued import ValuedTable, Values, from_bits, last_of_each, pick, to_bits
+from ops.tables.valued import ValuedTable, Values, default_of, from_bits, last_of_each, pick, to_bits, with_default
 from ops.values.casting import convert, convert_exactly
 from ops.values.columns import Column, Rows, unmasked
-from ops.values.dtypes import IDS, NAME_OF, NUMPY
+from ops.values.dtypes import IDS, NAME_OF
 from ops.values.foreign import PlainRows, adopt
 from ops.values.operands import Table, require_complete, spec_of
-from ops.values.scalars import Scalar, read_scalar
 from ops.values.spec import Shape, Spec
-from ops.values.strings import Strings, Tensor, cells_of, on_one_text, with_cells
+from ops.values.strings import Strings, Tensor
 
 OnDuplicate = Literal["first", "last", "error"]
 
-# By numpy's kind of dtype.
-_DEFAULTS: dict[str, Scalar] = {"i": -1, "f": math.nan, "u": 0, "b": False, "O": ""}
 _NO_LIMIT = INT32_MAX + 1
 _VALUE_SHAPE = ValueShape("")
 
@@ -52,11 +48,6 @@ def _from_arrow(table: Any, names: list[str]) -> KeyTable:
     return read_columns(table, names)
 
 
-def default_of(value_dtype: str, given: object, field: str = "default") -> Scalar:
-    """What an absent key gives."""
-    return _DEFAULTS[NUMPY[value_dtype].kind] if given is None else read_scalar(given, value_dtype, field)
-
-
 def look_up(maps: Sequence["Map"], keys: Column, default: object) -> tuple[Array, Array]:
     """In maps of single numbers."""
     first, storages = maps[0], [each.storage for each in maps]
@@ -68,16 +59,6 @@ def look_up(maps: Sequence["Map"], keys: Column, default: object) -> tuple[Array
         positions, cells = find_in(storages, first.key_dtype, keys, IDS[bits.itemsize == 8], int(bits))
         values = from_bits(cells, dtype)
     return values.reshape(keys.shape), (positions >= 0).reshape(keys.shape)
-
-
-def _with_default(values: Tensor, absent: Array, default: Scalar) -> Tensor:
-    cells_of(values)[absent] = 0 if isinstance(values, Strings) else default
-    if isinstance(values, Strings) and default:
-        values, filler = on_one_text([Strings(values.spans, values.text), Strings.of([str(default)])])
-        cells_of(values)[absent] = cells_of(filler)
-        # Anew, since strings remember their size.
-        return with_cells(values, cells_of(values))
-    return values
 
 
 class Map(ValuedTable):
@@ -134,7 +115,7 @@ class Map(ValuedTable):
         values, found = self._values_at(positions), positions >= 0
         if not isinstance(values, Rows):
             if not found.all():
-                values = _with_default(values, ~found, default_of(self.value_dtype, default))
+                values = with_default(values, ~found, default_of(self.value_dtype, default))
             values = values.reshape((*keys.shape, *values.shape[1:]))
         return values, found.reshape(keys.shape)
 

@@ -1,5 +1,6 @@
 """A key table with a value beside each key. A number is kept in the key's row, and anything else in a heap."""
 
+import math
 from contextlib import suppress
 from typing import Any, Self, cast
 
@@ -12,11 +13,15 @@ from ops.tables.heap import Heap, Splice, Totals, text_bytes_of
 from ops.tables.keytable import KeyTable
 from ops.values.columns import Lengths, Rows, pick_rows
 from ops.values.dtypes import NUMPY
+from ops.values.scalars import Scalar, read_scalar
 from ops.values.spec import LIST, Shape, is_one_number
-from ops.values.strings import Tensor
+from ops.values.strings import Strings, Tensor, on_one_text
 
 # One for each key, along the first axis.
 Values = Tensor | Rows
+
+# By numpy's kind of dtype.
+_DEFAULTS: dict[str, Scalar] = {"i": -1, "f": math.nan, "u": 0, "b": False, "O": ""}
 
 
 def pick(values: Values, picks: Array) -> Values:
@@ -39,6 +44,25 @@ def to_bits(numbers: Array) -> Array:
 
 def from_bits(cells: Array, dtype: str) -> Array:
     return cells.astype(f"i{NUMPY[dtype].itemsize}", copy=False).view(dtype)
+
+
+def default_of(value_dtype: str, given: object, field: str = "default") -> Scalar:
+    """What an absent key gives."""
+    return _DEFAULTS[NUMPY[value_dtype].kind] if given is None else read_scalar(given, value_dtype, field)
+
+
+def with_default(values: Tensor, absent: Array, default: Scalar) -> Tensor:
+    """Sets the values that are marked."""
+    if not isinstance(values, Strings):
+        values[absent] = default
+        return values
+    values.spans[absent] = 0
+    if not default:
+        return values
+    shared, filler = cast(list[Strings], on_one_text([values, Strings.of([str(default)])]))
+    shared.spans[absent] = filler.spans
+    # Anew, since strings remember their size.
+    return Strings(shared.spans, shared.text)
 
 
 class ValuedTable(KeyTable):

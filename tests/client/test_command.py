@@ -311,7 +311,7 @@ def test_vocabularies_as_they_are_published(load_named, stored, file_name, conte
         ("v.csv", "a,b;1\n", ["--no-header"], "say which with --separator"),
         ("v.json", '{"a": 0, "a": 1}', [], "v.json, member 2: key 'a' is in an earlier row"),
         ("v.json", '{"a": 0.5}', ["--kind", "index"], "member 1: value '0.5' is not an integer"),
-        ("v.json", '{"a": [1, 2]}', ["--kind", "index"], "must hold numbers"),
+        ("v.json", '{"a": [1, 2]}', ["--kind", "index"], "must hold integers; got list"),
         ("v.json", '{\n"a": 0,\n"b" 1}', [], "v.json, line 3: This is not valid JSON"),
         ("v.json", "", [], "The file is empty"),
         ("v.json", '["a", "b"]', [], "not a JSON object"),

@@ -142,16 +142,16 @@ def _dtype_of_text(cells: pa.Array, float_pattern: str, *, in_json: bool) -> str
     return "uint64" if pc.greater_equal(pc.ascii_lpad(long, 20, "0"), f"{2**63:020}").true_count else "int64"
 
 
-def read_values(cells: pa.Array, wanted: ValueType) -> Array | FlatRows:
-    """Raises CellError. A null list is an empty one."""
+def read_values(cells: pa.Array, wanted: ValueType, *, may_round: bool) -> Array | FlatRows:
+    """Raises CellError. A null list is an empty one. With `may_round`, a long integer may become a float."""
     if not wanted.shape:
         if is_list(cells.type):
             raise CellError(0, cells[0].as_py(), "is a list")
-        return _elements(cells, wanted)
+        return _elements(cells, wanted, may_round)
     lists = cells if is_list(cells.type) else convert(cells, pa.list_(pa.string()))
     lengths = pc.fill_null(pc.list_value_length(lists), 0)
     try:
-        items = _elements(lists.flatten(), wanted)
+        items = _elements(lists.flatten(), wanted, may_round)
     except CellError as error:
         row = np.searchsorted(np.cumsum(lengths), error.position, side="right")
         raise CellError(int(row), error.cell, error.rule) from None
@@ -161,9 +161,9 @@ def read_values(cells: pa.Array, wanted: ValueType) -> Array | FlatRows:
     return items.reshape(len(lists), -1)
 
 
-def _elements(cells: pa.Array, wanted: ValueType) -> Array:
+def _elements(cells: pa.Array, wanted: ValueType, may_round: bool) -> Array:
     values = (integers if pa.types.is_integer(wanted.item) else convert)(cells, wanted.item)
-    if pa.types.is_floating(wanted.item) and not pa.types.is_floating(cells.type):
+    if pa.types.is_floating(wanted.item) and not (may_round or pa.types.is_floating(cells.type)):
         is_long = pc.match_substring_regex(cells.cast(pa.string()), r"^\s*[-+]?\d{16,}\s*$")
         refuse_any(is_long, cells, "may be an id, which would lose digits as a float")
     refuse_any(values.is_null(), cells, "is missing, and a map holds no missing element")

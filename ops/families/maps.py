@@ -14,7 +14,7 @@ from ops.declare.operator import op
 from ops.declare.parts import TENSOR_OR_ROWS, Example, Input, Output, in_rows, typed
 from ops.errors import Invalid, quote
 from ops.kernels.arrays import Array
-from ops.tables.shapes import FORMS, ValueShape, check_values, require_lists, require_stated
+from ops.tables.shapes import FORMS, SCHEMA, check_values, read_value_shape, require_lists, require_stated
 from ops.tables.tables import Map, OnDuplicate
 from ops.tables.valued import default_of
 from ops.values.columns import Column, Lengths, Rows, cut_like, unmasked
@@ -29,6 +29,14 @@ _LISTS = {"value_shape": [None], "keys": [7, 8], "values": [["noir", "jazz"], ["
 _STORED = {"blob": "vocab"}
 _COUNT = Spec("int64", ())
 _ADDED = Output("int64 scalar: how many keys were new.", may_be_rows=False)
+
+
+class _ValueShape(Argument):
+    def read(self, written: object) -> Shape | None:
+        return read_value_shape(written, None)
+
+    def schema(self) -> dict[str, Any]:
+        return dict(SCHEMA)
 
 
 def _rules_for_values(specs: Mapping[str, Spec | None], args: Mapping[str, Any]) -> Input | None:
@@ -51,7 +59,7 @@ _VALUES = Input(
 )
 Queries = Annotated[Column, replace(_KEYS, takes_missing=True)]
 Values = Annotated[Tensor | Rows, _VALUES]
-StatedShape = Annotated[Shape | None, ValueShape(f"With it, values may have any dtype: {FORMS}.")]
+StatedShape = Annotated[Shape | None, _ValueShape(f"With it, values may have any dtype: {FORMS}.")]
 ChangedMap = Annotated[
     Map,
     Input("Changed where it is stored.", kinds=("map",), same="K", values_same="V", reads_part=True, changes="always"),

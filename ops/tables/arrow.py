@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ops.errors import Invalid, clip, listing, quote
 from ops.kernels.arrays import INT32_MAX
-from ops.tables.shapes import FORMS, ValueShape
+from ops.tables.shapes import FORMS, read_value_shape
 from ops.tables.tables import Index, Map
 from ops.values.arrow.reading import ColumnReader
 from ops.values.arrow.writing import to_table
@@ -62,7 +62,7 @@ def read_table(table: pa.Table, limits: ShapeLimits, reserve: Callable[[int], No
 
 def _read_map(reader: ColumnReader, table: pa.Table, keys: Tensor, reserve: Callable[[int], None]) -> Map:
     written = _setting(table, "value_shape", r"\[(null|[1-9][0-9]{0,18})?\]", FORMS, None)
-    value_shape = ValueShape("").read_at(written, "value_shape")
+    value_shape = read_value_shape(written, "value_shape")
     values = _column(reader, table, "value")
     spec = spec_of(values)
     if len(spec.shape) > 2:
@@ -70,7 +70,7 @@ def _read_map(reader: ColumnReader, table: pa.Table, keys: Tensor, reserve: Call
     if value_shape is None and len(spec.shape) == 1 and spec.dtype in INTEGERS:
         values = _single(reader, values, "value", IDS)
     elif value_shape is None:
-        value_shape = ValueShape("").read_at(spec.written_shape[1:], "value")
+        value_shape = read_value_shape(spec.written_shape[1:], "value")
     reserve(content_bytes(values) * 5 // 4 + 40 * len(keys))
     try:
         return Map.of(keys, values, field="key", value_shape=value_shape)

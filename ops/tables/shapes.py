@@ -1,37 +1,38 @@
 """A map's `value_shape`, and the ways in which a batch may give each of its keys a value of that shape."""
 
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from ops.declare.arguments import Argument, IntegerOrNull
 from ops.errors import Invalid, quote, show_shape
 from ops.kernels.arrays import INT32_MAX
 from ops.values.columns import Rows, as_rows
 from ops.values.dtypes import IDS
 from ops.values.operands import spec_of
+from ops.values.scalars import read_integer
 from ops.values.spec import LIST, Shape, Spec, common_extent
 from ops.values.strings import Tensor
 
 FORMS = "[] for scalars, [64] for vectors of 64, or [null] for lists"
 AS_MANY = "There must be as many values as keys"
+SCHEMA = {
+    "type": ["array", "null"],
+    "items": {"type": ["integer", "null"], "format": "int64", "minimum": 1},
+    "maxItems": 1,
+}
 
 
-@dataclass(frozen=True)
-class ValueShape(Argument):
+def read_value_shape(written: object, field: str | None) -> Shape | None:
     """None where it is not stated."""
-
-    def read(self, written: object) -> Shape | None:
-        if written is None:
-            return None
-        if not isinstance(written, list | tuple) or len(written) > 1:
-            got = f"{len(written)} sizes" if isinstance(written, list | tuple) else quote(written)
-            raise Invalid(f"value_shape is {FORMS}; got {got}.")
-        return tuple(map(IntegerOrNull("", low=1, high=INT32_MAX).read, written))
-
-    def schema(self) -> dict[str, Any]:
-        size = {"type": ["integer", "null"], "format": "int64", "minimum": 1}
-        return {"type": ["array", "null"], "items": size, "maxItems": 1}
+    if written is None:
+        return None
+    if not isinstance(written, list | tuple) or len(written) > 1:
+        got = f"{len(written)} sizes" if isinstance(written, list | tuple) else quote(written)
+        raise Invalid(f"value_shape is {FORMS}; got {got}.", field)
+    if not written or written[0] is None:
+        return tuple(written)
+    if not 0 < (size := read_integer(written[0], None, field)) <= INT32_MAX:
+        raise Invalid(f"A vector's size runs from 1 to {INT32_MAX}; got {quote(size)}.", field)
+    return (size,)
 
 
 def require_stated(value_dtype: str, value_shape: Shape | None, field: str) -> None:

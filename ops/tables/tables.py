@@ -10,7 +10,7 @@ from ops.errors import Invalid, quote, show_shape
 from ops.kernels.arrays import INT32_MAX, Array
 from ops.kernels.text_order import sorted_order
 from ops.tables.keytable import Change, KeyTable, all_or_nothing
-from ops.tables.shapes import ValueShape, one_for_each, require_lists, require_stated
+from ops.tables.shapes import one_for_each, read_value_shape, require_lists, require_stated
 from ops.tables.slots import first_sightings
 from ops.tables.storage import find_in
 from ops.tables.valued import ValuedTable, Values, default_of, from_bits, last_of_each, pick, to_bits, with_default
@@ -25,7 +25,6 @@ from ops.values.strings import Strings, Tensor
 OnDuplicate = Literal["first", "last", "error"]
 
 _NO_LIMIT = INT32_MAX + 1
-_VALUE_SHAPE = ValueShape("")
 
 
 def _repeated(keys: Tensor, position: int, field: str, rule: str = "Keys must not repeat") -> Invalid:
@@ -65,7 +64,7 @@ class Map(ValuedTable):
     """From keys to int32 or int64 values. With a `value_shape`, to scalars, vectors or lists of any dtype."""
 
     def __init__(self, key_dtype: str, value_dtype: str, value_shape: Sequence[int | None] | None = None) -> None:
-        stated = _VALUE_SHAPE.read_at(value_shape, "value_shape")
+        stated = read_value_shape(value_shape, "value_shape")
         require_stated(value_dtype, stated, "value_dtype")
         super().__init__(key_dtype, value_dtype, stated)
 

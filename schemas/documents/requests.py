@@ -5,7 +5,7 @@ from typing import Annotated, Any, NotRequired
 from pydantic import Field, WithJsonSchema
 from typing_extensions import TypeAliasType, TypedDict
 
-from ops.tables.shapes import FORMS, ValueShape
+from ops.tables.shapes import FORMS, SCHEMA
 from ops.values.dtypes import ALL, KEYS
 from schemas.documents.elements import Column, Element, ShownAs
 from schemas.documents.reader import closed
@@ -22,9 +22,7 @@ Data = Annotated[
 ]
 AnyDType = Annotated[Any, _dtype_among(ALL)]
 KeyDType = Annotated[Any, _dtype_among(KEYS)]
-StatedShape = Annotated[
-    Any, WithJsonSchema(ValueShape("").schema() | {"description": f"With it, values may have any dtype: {FORMS}."})
-]
+StatedShape = Annotated[Any, WithJsonSchema(SCHEMA | {"description": f"With it, values may have any dtype: {FORMS}."})]
 Extent = Annotated[int, Field(ge=0), WithJsonSchema({"type": "integer", "format": "int64", "minimum": 0})]
 Names = dict[str, str]
 

@@ -8,7 +8,7 @@ import numpy as np
 from ops.declare.arguments import DTypeName, Integer
 from ops.errors import Invalid, TooLarge, show_shape
 from ops.kernels.arrays import INT32_MAX
-from ops.tables.shapes import FORMS, ValueShape, require_stated
+from ops.tables.shapes import FORMS, read_value_shape, require_stated
 from ops.tables.tables import Index, Map
 from ops.values.columns import Column, Lengths, Masked, Rows
 from ops.values.dtypes import ALL, IDS, KEYS, NAME_OF, NUMPY, parse_dtype
@@ -137,7 +137,7 @@ def _column(document: Any, name: str, allowed: tuple[str, ...], field: str, limi
 
 
 def _value_type(document: Any, field: str) -> tuple[str | None, Shape | None]:
-    value_shape = ValueShape("").read_at(document.get("value_shape"), f"{field}.value_shape")
+    value_shape = read_value_shape(document.get("value_shape"), f"{field}.value_shape")
     if dtype := _table_dtype(document, "value_dtype", ALL, field):
         require_stated(dtype, value_shape, f"{field}.value_dtype")
     return dtype, value_shape

@@ -1,12 +1,14 @@
 """Maps that state a value_shape, over HTTP."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from tests.arrow import stream
 from tests.bundles import step
-from tests.calls import MSGPACK, blob_path, call, ok, pack, refused, run, unpack
+from tests.calls import MSGPACK, binary, blob_path, call, ok, pack, refused, run, unpack
 from tests.servers import Server
 
 ARROW = "application/vnd.apache.arrow.stream"
@@ -222,3 +224,24 @@ def test_a_result_that_is_far_larger_than_its_request_is_refused(own, tmp_path, 
         ok(http.put(blob_path(session, "m"), json={"value_shape": shape, "keys": [7], "values": [value]}))
         refused(call(http, "MapLookup", STORED | keys, session=session), 413)
     refused(call(http, "CreateMap", args={"value_shape": [2**31 - 1]}), 413)
+
+
+def test_appends_of_many_callers_and_a_long_one_all_land_once_and_in_order(own, tmp_path, session):
+    server, users = own(Server(tmp_path)), np.arange(600_000)
+    ok(server.http.put(blob_path(session, "m"), json={"value_shape": [None], "keys": [], "values": []}))
+
+    def append(caller):
+        if not caller:
+            body = pack({"inputs": STORED | {"keys": binary(users), "values": binary(users)}})
+            return unpack(server.http.post(f"/v1/ops/MapAppend?session={session}", content=body, headers=MSGPACK))
+        events = [STORED | {"keys": [-1], "values": [100 * caller + number]} for number in range(20)]
+        return [run(server.http, "MapAppend", each, session=session) for each in events]
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(append, range(8)))
+    asked = STORED | {"keys": [-1, 599_999]}
+    *shared, last = before = run(server.http, "MapLookup", asked, session=session)["values"]
+    in_turn = [100 * caller + number for caller in range(1, 8) for number in range(20)]
+    assert (sorted(shared, key=lambda event: event // 100), last) == (in_turn, 599_999)
+    server.restart()
+    assert run(server.http, "MapLookup", asked, session=session)["values"] == before

@@ -97,48 +97,15 @@ def _naming(path: Path) -> Iterator[None]:
         raise StartupError(f"{path}: {refusal}") from None
 
 
-def _read_json(path: Path) -> Any:
-    import jiter
-
-    try:
-        # Windows' editors start a file with a mark.
-        return jiter.from_json(path.read_text("utf-8-sig").encode(), catch_duplicate_keys=True)
-    except ValueError as error:
-        raise StartupError(f"{path} is not UTF-8 JSON: {error}.") from None
-
-
 def _read_pipeline(path: Path, plugins: tuple[str, ...]) -> Any:
     """A bundle, or a document."""
+    from opserve._offline.side_files import read_json
     from opserve._pipeline import Pipeline, load
 
     with _naming(path):
         if path.suffix.lower() == ".json":
-            return Pipeline(_read_json(path), plugins=plugins)
+            return Pipeline(read_json(path), plugins=plugins)
         return load(path, plugins=plugins)
-
-
-def _read_blobs(pairs: list[str]) -> dict[str, Any]:
-    import numpy as np
-    import pyarrow.parquet as pq
-
-    from ops.tables.arrow import read_table
-    from opserve._recipe import SHAPES
-
-    readers: dict[str, Callable[[Path], Any]] = {
-        ".json": _read_json,
-        ".npy": np.load,
-        ".parquet": lambda path: read_table(pq.read_table(path), SHAPES),
-    }
-    blobs = {}
-    for pair in pairs:
-        name, _, file = pair.partition("=")
-        if (path := Path(file)).suffix.lower() not in readers:
-            raise StartupError(f"--blob takes NAME=FILE, where the file is .json, .npy or .parquet; got {pair!r}")
-        try:
-            blobs[name] = readers[path.suffix.lower()](path)
-        except (ValueError, EOFError) as error:
-            raise StartupError(f"{path}: {error}") from None
-    return blobs
 
 
 def _text_options(flags: argparse.Namespace) -> "TextOptions":
@@ -172,12 +139,15 @@ def _progress() -> Iterator["Progress"]:
 def _fit(flags: argparse.Namespace, plugins: tuple[str, ...]) -> None:
     from opserve._offline.fitting import Fitting
     from opserve._offline.showing import describe_fit
+    from opserve._offline.side_files import read_blobs
 
     pipeline = _read_pipeline(flags.pipeline, plugins)
     earlier = flags.extend and _read_pipeline(flags.extend, plugins)._recipe
     require_replaceable(flags.output, [flags.pipeline, *map(Path, flags.data)])
     with _workers(flags) as workers, _progress() as progress:
-        how = Fitting(earlier, _read_blobs(flags.blob), {}, _text_options(flags), workers, progress)
+        how = Fitting(
+            earlier, read_blobs(flags.blob, pipeline._recipe.plan), {}, _text_options(flags), workers, progress
+        )
         recipe = how.fit(pipeline._recipe, flags.data)
     _save(pipeline._from_recipe(recipe), flags.output, describe_fit(recipe))
 
@@ -189,12 +159,18 @@ def _save(pipeline: Any, path: Path, report: str) -> None:
 
 def _transform(flags: argparse.Namespace, plugins: tuple[str, ...]) -> None:
     from opserve._offline.report import by_column
+    from opserve._offline.side_files import read_blobs
     from opserve._offline.transforming import ToParquet, lookups_of
     from opserve._offline.work import Work
 
     pipeline = _read_pipeline(flags.bundle, plugins)
     require_replaceable(flags.output, [flags.bundle])
-    work = Work(pipeline._recipe, pipeline._giving(flags.outputs or None).outputs, _read_blobs(flags.blob), {})
+    work = Work(
+        pipeline._recipe,
+        pipeline._giving(flags.outputs or None).outputs,
+        read_blobs(flags.blob, pipeline._recipe.plan),
+        {},
+    )
     with _workers(flags) as workers, _progress() as progress:
         how = ToParquet(list(dict.fromkeys(flags.keep)), _text_options(flags), workers, progress)
         seen = how.write(work, flags.data, flags.output)

@@ -1,6 +1,8 @@
 """Background work: compaction, garbage, expired sessions. Any process may do any of it, or die in it."""
 
+import ctypes
 import logging
+import platform
 import queue
 import threading
 import time
@@ -57,6 +59,7 @@ class Housekeeper:
                 next_sweep, freed_at = time.monotonic() + self._sweep_seconds, None
             elif freed_at and (not wanted or time.monotonic() > freed_at + _LONGEST_KEPT_SECONDS):
                 _attempt(self._backend.reclaim)
+                _release_free_memory()
                 freed_at = None
             if wanted:
                 freed_at = freed_at or time.monotonic()
@@ -137,6 +140,12 @@ class Housekeeper:
             # A writer that stalled after listing the session may have just come back to life.
             if self._backend.get(session_key, [SESSION]) != [None]:
                 sessions.enlist(self._backend, session_key)
+
+
+def _release_free_memory() -> None:
+    """Compaction builds a second copy of a table, and glibc keeps what that leaves free among its small blocks."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _attempt(chore: Callable[..., None], *arguments: object) -> None:

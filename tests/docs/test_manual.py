@@ -8,8 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.json
+import pyarrow.parquet as pq
 import pytest
 
+import opserve
 from tests.servers import ROOT, Server, need_program
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,28 +29,63 @@ def shows(shown, actual):
     return shown in ("...", actual)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/api.md", "docs/deploying.md"])
-def test_commands_give_the_replies_shown(own, tmp_path, page):
+@pytest.fixture
+def clone(tmp_path):
+    """What the pages use of a clone, and a made-up MovieLens."""
+    folder = tmp_path / "clone"
+    (movies := folder / "ml-latest-small").mkdir(parents=True)
+    (folder / "examples").symlink_to(ROOT / "examples")
+    (folder / ".venv").symlink_to(sys.prefix)
+    (movies / "movies.csv").write_text('movieId,title,genres\n1,"One, the (1995)",Comedy|Drama\n2,Two,Drama\n')
+    ratings = (f"{user},{1 + user % 3},3.5,{10**9 + user}" for user in range(30))
+    (movies / "ratings.csv").write_text("\n".join(["userId,movieId,rating,timestamp", *ratings]))
+    return folder
+
+
+def run_commands(page, server, folder, *, python):
     need_program("curl")
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "OPSERVE_URL": server.url,
+    }
     printed, compared = None, 0
-    for language, code in blocks(page, own(Server(tmp_path))):
+    for language, code in blocks(page, server):
         if language == "sh" and not code.startswith("make"):
-            printed = subprocess.check_output(["sh", "-ec", code], cwd=ROOT, env=environment, text=True)
+            printed = subprocess.check_output(["sh", "-ec", code], cwd=folder, env=environment, text=True)
             assert "about:blank" not in printed or page == "docs/api.md", printed
+        elif language == "python" and python:
+            subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
         elif language == "json":
-            assert shows(json.loads(code), json.loads(printed)), printed
+            assert shows(json.loads(code), json.loads(printed[printed.index("{") :])), printed
             compared += 1
     assert compared
+    return printed
+
+
+@pytest.mark.parametrize("page", ["tutorial", "api", "sessions", "maps", "deploying"])
+def test_commands_give_the_replies_shown(own, tmp_path, clone, page):
+    run_commands(f"docs/{page}.md", own(Server(tmp_path)), clone, python=page == "tutorial")
+
+
+def test_the_readme_does_the_whole_job_and_its_python_is_the_same_pipeline(own, tmp_path, clone):
+    printed = run_commands("README.md", own(Server(tmp_path)), clone, python=True)
+    bundle = opserve.load(clone / "shop.opserve")
+    assert json.loads(printed.splitlines()[-1])["pipeline"]["digest"] == bundle.digest
+    orders = pyarrow.json.read_json(ROOT / "examples/shop.jsonl")
+    assert (
+        pq.read_table(clone / "features.parquet").to_pylist() == bundle.transform(orders, keep=["clicked"]).to_pylist()
+    )
 
 
 def test_the_plug_in_is_shown_as_it_is():
     assert (ROOT / "examples/counting.py").read_text() in (ROOT / "docs/library.md").read_text()
 
 
-@pytest.mark.parametrize("page", ["docs/arrow.md", "docs/client.md", "docs/deploying.md", "docs/library.md"])
+@pytest.mark.parametrize("page", ["arrow", "client", "deploying", "fitting", "frameworks", "library"])
 def test_a_page_of_python_runs(own, tmp_path, page):
-    script = "\n".join(code for language, code in blocks(page, own(Server(tmp_path))) if language == "python")
+    script = "\n".join(
+        code for language, code in blocks(f"docs/{page}.md", own(Server(tmp_path))) if language == "python"
+    )
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (bool(script), result.returncode) == (True, 0), result.stderr
 

@@ -88,6 +88,16 @@ def test_row_order_and_types_across_many_files(run, tmp_path):
     assert pq.read_table(tmp_path / "none.parquet").shape == (0, 3)
 
 
+def test_an_index_comes_as_it_is_dumped(run, tmp_path):
+    Pipeline.of(id=F.IndexGet({"blob": "ids"}, column("key", "string"))).save(tmp_path / "p.opserve")
+    command = ["transform", "p.opserve", "ids.parquet", "-o", "out.parquet", "--blob", "ids=ids.parquet"]
+    pq.write_table(pa.table({"key": ["b", "a"], "value": [2, 1]}), tmp_path / "ids.parquet")
+    assert "must be the ids 1, 2, 3" in run(*command, fails=True)
+    pq.write_table(pa.table({"key": ["b", "a"], "value": [1, 2]}), tmp_path / "ids.parquet")
+    run(*command)
+    assert pq.read_table(tmp_path / "out.parquet")["id"].to_pylist() == [1, 2]
+
+
 def test_blobs_come_from_files(run, tmp_path):
     rows = F.MapLookup({"blob": "rows"}, column("item", "string"), default=0).values
     Pipeline.of(vector=F.Gather({"blob": "vectors"}, rows)).save(tmp_path / "p.opserve")

@@ -13,7 +13,8 @@ test: .venv/tools-installed
 # In a cache of its own, since a kernel that is compiled another way replaces the one before it.
 test-bounds: .venv/tools-installed
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/checked-kernels $(BIN)/pytest --numprocesses 2 \
-		tests/schemas tests/ops/test_kernels.py tests/ops/test_tables.py $(ARGS)
+		tests/schemas tests/ops/test_kernels.py tests/ops/test_tables.py tests/ops/test_map_values.py \
+		tests/opserve/test_long_columns.py $(ARGS)
 
 lint: .venv/tools-installed
 	$(BIN)/ruff check .

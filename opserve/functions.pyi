@@ -347,11 +347,18 @@ def BooleanMaskLengths(mask: _Value, *, lengths: _Value = ...) -> Expression:
 def CreateMap(
     *,
     key_dtype: Literal["int32", "int64", "uint64", "string"] = ...,
-    value_dtype: Literal["int32", "int64"] = ...,
+    value_dtype: Literal["float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool", "string"] = ...,
+    value_shape: Sequence[int | None] | NDArray[Any] | None = ...,
 ) -> Expression:
-    """Make an empty map, to be filled by MapUpdate."""
+    """Make an empty map, to be filled by MapUpdate or MapAppend."""
 
-def KeyValueToMap(keys: _Value, values: _Value, *, on_duplicate: Literal["first", "last", "error"] = ...) -> Expression:
+def KeyValueToMap(
+    keys: _Value,
+    values: _Value,
+    *,
+    on_duplicate: Literal["first", "last", "error"] = ...,
+    value_shape: Sequence[int | None] | NDArray[Any] | None = ...,
+) -> Expression:
     """Build a map from keys and values."""
 
 class _MapToKeyValueOutputs(NamedTuple):
@@ -373,9 +380,12 @@ def MapLookup(
     keys: _Value,
     *,
     missing: Literal["default", "error"] = ...,
-    default: int = ...,
+    default: int | float | bool | str | None = ...,
 ) -> _MapLookupOutputs:
-    """Look keys up in a map. A missing key is not found."""
+    """Look keys up in a map. A missing key is not found.
+
+    An absent key gives `default` in every place of its value, or an empty list. Where keys are rows or a matrix,
+    the lists of each row's keys are joined into one row. A scalar key gives its list as a 1-D tensor."""
 
 def MapUpdate(
     map: _Value,
@@ -385,6 +395,9 @@ def MapUpdate(
     on_duplicate: Literal["first", "last", "error"] = ...,
 ) -> Expression:
     """Add keys to a map, or change their values, in order."""
+
+def MapAppend(map: _Value, keys: _Value, values: _Value, *, max_length: int | None = ...) -> Expression:
+    """Add values to the ends of a map's lists, in order. Keys may repeat, or be new."""
 
 def MapErase(map: _Value, keys: _Value) -> Expression:
     """Remove keys from a map. Absent keys are ignored."""

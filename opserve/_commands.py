@@ -108,6 +108,10 @@ def _read_pipeline(path: Path, plugins: tuple[str, ...]) -> Any:
         return load(path, plugins=plugins)
 
 
+def _blob_files(flags: argparse.Namespace) -> list[Path]:
+    return [Path(pair.partition("=")[2]) for pair in flags.blob]
+
+
 def _text_options(flags: argparse.Namespace) -> "TextOptions":
     from schemas.files.base import TextOptions
 
@@ -147,10 +151,12 @@ def _fit(flags: argparse.Namespace, plugins: tuple[str, ...]) -> None:
     from opserve._offline.fitting import Fitting
     from opserve._offline.showing import describe_fit
     from opserve._offline.side_files import read_blobs
+    from schemas.files.parts import find_parts
 
     pipeline = _read_pipeline(flags.pipeline, plugins)
     earlier = flags.extend and _read_pipeline(flags.extend, plugins)._recipe
-    require_replaceable(flags.output, [flags.pipeline, *map(Path, flags.data)])
+    data = (part.path for part in find_parts(flags.data, _text_options(flags))) if flags.output.exists() else ()
+    require_replaceable(flags.output, [flags.pipeline, *data, *_blob_files(flags)])
     with _workers(flags) as workers, _progress() as progress:
         how = Fitting(
             earlier, read_blobs(flags.blob, pipeline._recipe.plan), {}, _text_options(flags), workers, progress
@@ -171,7 +177,7 @@ def _transform(flags: argparse.Namespace, plugins: tuple[str, ...]) -> None:
     from opserve._offline.work import Work
 
     pipeline = _read_pipeline(flags.bundle, plugins)
-    require_replaceable(flags.output, [flags.bundle])
+    require_replaceable(flags.output, [flags.bundle, *_blob_files(flags)])
     work = Work(
         pipeline._recipe,
         pipeline._giving(flags.outputs or None).outputs,

@@ -37,6 +37,7 @@ class Operator:
     extent: Callable[..., int] | None
     text_extent: Callable[..., int] | None
     rereads: Callable[..., int] | None
+    scratch: Callable[..., int] | None
     misses: Callable[..., Any] | None
     learns: bool
     kernel: Callable[..., Any]
@@ -97,6 +98,7 @@ def op(
     extent: Callable[..., int] | None = None,
     text_extent: Callable[..., int] | None = None,
     rereads: Callable[..., int] | None = None,
+    scratch: Callable[..., int] | None = None,
     misses: Callable[..., Any] | None = None,
     learns: bool = False,
     elementwise: bool = False,
@@ -110,7 +112,8 @@ def op(
     with None for a size that depends on data. Where such a size can far exceed the inputs,
     `extent` takes the data and gives it, so that the result is refused before it is allocated.
     `text_extent` does the same for the bytes of new strings. `rereads` takes Specs, and gives the
-    bytes that the operator reads if it goes over its inputs many times.
+    bytes that the operator reads if it goes over its inputs many times; `scratch` gives those that it
+    allocates on the way, if they can far exceed its inputs and results.
 
     An `elementwise` operator works on each element alone, and its inputs broadcast. It then takes rows too.
 
@@ -142,6 +145,7 @@ def op(
             extent=extent,
             text_extent=text_extent,
             rereads=rereads,
+            scratch=scratch,
             misses=misses,
             learns=learns,
             kernel=kernel,

@@ -100,10 +100,14 @@ def _constant(x: Spec, numbers: Sequence[float]) -> Array:
 
 
 def _scaling(x: Spec, origins: Sequence[float], units: Sequence[float]) -> Replacement:
-    steps, divisors = Replacement(), _constant(x, units)
-    floats = steps.source if x.dtype in FLOATS else steps.add("Cast", {"to": "float64"}, x=steps.source)
-    moved = steps.add("Sub", x=floats, y=_constant(x, origins))
-    steps.add("Div", x=moved, y=np.where(divisors == 0, divisors.dtype.type(1), divisors))
+    # A difference of two float16s often overflows.
+    wide = x.with_dtype("float32" if x.dtype == "float16" else _float_dtype(x))
+    steps, divisors = Replacement(), _constant(wide, units)
+    floats = steps.source if x.dtype == wide.dtype else steps.add("Cast", {"to": wide.dtype}, x=steps.source)
+    moved = steps.add("Sub", x=floats, y=_constant(wide, origins))
+    scaled = steps.add("Div", x=moved, y=np.where(divisors == 0, divisors.dtype.type(1), divisors))
+    if x.dtype == "float16":
+        steps.add("Cast", {"to": x.dtype}, x=scaled)
     return steps
 
 
@@ -170,9 +174,12 @@ def quantile_bucketize(
 
     def learn(columns: list[Quantiles]) -> Replacement:
         steps, buckets = Replacement(), {}
+        # The boundaries have been rounded to float64, so the values must be too.
+        wide = x.dtype in ("int64", "uint64")
+        values = steps.add("Cast", {"to": "float64"}, x=steps.source) if wide else steps.source
         for number, column in enumerate(columns):
             part = {"axis": -1, "start": number, "stop": number + 1}
-            data = steps.add("Slice", part, x=steps.source) if len(columns) > 1 else steps.source
+            data = steps.add("Slice", part, x=values) if len(columns) > 1 else values
             buckets[f"x_{number}"] = steps.add(
                 "Bucketize", {"boundaries": np.unique(column.values).tolist()}, data=data
             )

@@ -15,7 +15,7 @@ from ops.kernels.ranking import best_positions
 from ops.values.broadcasting import broadcast
 from ops.values.casting import flip_sign
 from ops.values.columns import Lengths, Rows, as_rows
-from ops.values.dtypes import NUMBERS
+from ops.values.dtypes import FLOATS, NUMBERS
 from ops.values.overflow import bounds_of, first_overflow
 from ops.values.spec import Spec, common_extent
 
@@ -39,6 +39,17 @@ def _mat_mul_rule(x: Spec, y: Spec) -> Spec:
 def _multiplications(x: Spec, y: Spec) -> int:
     """Each takes about as long as reading a byte does."""
     return (_mat_mul_rule(x, y).size or 0) * (x.shape[-1] or 0)
+
+
+def _product_scratch(x: Spec, y: Spec) -> int:
+    """The wide sums, a few positions for each pair of matrices, and a wider y."""
+    product = _mat_mul_rule(x, y)
+    pairs = prod(size or 0 for size in product.shape[:-2]) if len(y.shape) > 2 and product.size else 0
+    return (
+        (8 if x.dtype in FLOATS else 32) * (product.size or 0)
+        + 40 * pairs
+        + 8 * (y.size or 0) * (y.dtype not in FLOATS[1:])
+    )
 
 
 def _multiplies_each_row(x: Spec, y: Spec) -> bool:
@@ -68,6 +79,7 @@ def _product(x: Array, starts: Array, offsets: Array, y: Array, picks: Array) ->
     outputs={"out": "The dtype of x. Rows give rows."},
     rule=_mat_mul_rule,
     rereads=_multiplications,
+    scratch=_product_scratch,
     independent_rows=_multiplies_each_row,
     examples=[
         Example("two candidates and a user", {"x": [[1, 2], [3, 4]], "y": [10, 1]}, {"out": [12, 34]}),
@@ -107,6 +119,8 @@ def mat_mul(
     if y.ndim < 3:
         whole = np.array([0, len(left)])
         return _product(left, whole, whole, matrices, whole[:1]).reshape((*x.shape[:-1], *columns))
+    if not (x.size and y.size):
+        return np.zeros((*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), *x.shape[-2:-1], *columns), x.dtype)
     firsts, picks = np.broadcast_arrays(*(np.arange(prod(each.shape[:-2])).reshape(each.shape[:-2]) for each in (x, y)))
     product = _product(left, firsts.ravel() * height, np.arange(picks.size + 1) * height, matrices, picks.flatten())
     return product.reshape((*picks.shape, *x.shape[-2:-1], *columns))
@@ -134,6 +148,8 @@ def _best_in_rows(x: Rows, k: int, largest: bool) -> tuple[Rows, Rows]:
 
 def _best_along_last_axis(x: Array, k: int, largest: bool) -> tuple[Array, Array]:
     *batch, width = x.shape
+    if not width:
+        return x, np.empty(x.shape, np.int64)
     values, positions = _best_in_rows(as_rows(x.reshape(prod(batch), width)), k, largest)
     return values.values.reshape(*batch, min(k, width)), positions.values.reshape(*batch, min(k, width))
 

@@ -164,6 +164,8 @@ class Call:
                 reads += (specs[at].size or 0) * picked.with_shape(picked.shape[1:]).weight
         if rereads := self._binding.operator.rereads:
             reads += rereads(*self._binding.grouped(specs), **self._args)
+        if allocates := self._binding.operator.scratch:
+            scratch += allocates(*self._binding.grouped(specs), **self._args)
         made = sum(self._limits.check(spec, None) for spec in promised if None not in spec.shape)
         open_ended = [spec for spec in promised if None in spec.shape]
         # A result whose size only the kernel can tell is at most about that of the inputs.

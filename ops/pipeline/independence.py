@@ -1,12 +1,15 @@
 """Whether a plan can run on a table a batch at a time, and give each row what it would get alone."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import cast
 
-from ops.errors import Invalid
+from ops.errors import Invalid, Refusal
 from ops.pipeline.inference import Known, TypedStep, infer_steps
 from ops.pipeline.plan import Key, Plan, Step
 from ops.values.spec import Spec
+
+# A size for the batch that no other axis is likely to have.
+_SOME_ROWS = 1_000_003
 
 
 def dependent_steps(plan: Plan, roots: Known, columns: Collection[Key]) -> list[Step]:
@@ -23,10 +26,34 @@ def dependent_steps(plan: Plan, roots: Known, columns: Collection[Key]) -> list[
     return dependent
 
 
-def require_independent_rows(plan: Plan, roots: Known, columns: Collection[Key]) -> None:
+def require_independent_rows(plan: Plan, roots: Known, columns: Collection[Key]) -> set[Key]:
+    """Give the values that have a row for each of the table's. The others are constants, or the items of lists."""
     for step in dependent_steps(plan, roots, columns):
-        detail = "A row's result would depend on the other rows of its batch, so the step cannot run a batch at a time."
-        raise step.locate(Invalid(detail, code="dependent_rows"))
+        raise _dependent(step)
+    known, varying = in_any_batch(roots, columns), {*columns, None}
+    for name in columns:
+        spec = cast(Spec, known[name])
+        known[name] = spec.with_shape((_SOME_ROWS, *spec.shape[1:]))
+    for typed in infer_steps(plan, known, plan.literals):
+        if sources := {name for name, key in typed.step.sources.items() if key in varying}:
+            varying.update(typed.step.targets)
+            if _mixes_rows_and_items(typed, {name: cast(Spec, known[typed.step.sources[name]]) for name in sources}):
+                raise _dependent(typed.step)
+    return {key for key, spec in known.items() if key in varying and spec and spec.shape[:1] == (_SOME_ROWS,)}
+
+
+def _dependent(step: Step) -> Refusal:
+    detail = "A row's result would depend on the other rows of its batch, so the step cannot run a batch at a time."
+    return step.locate(Invalid(detail, code="dependent_rows"))
+
+
+def _mixes_rows_and_items(typed: TypedStep, specs: Mapping[str, Spec]) -> bool:
+    """That would work only in a batch that happens to have as many of each."""
+    binding = typed.step.binding
+    cut = {name for cuts in binding.cuts.values() for name in cuts}
+    flat = {name: spec.shape[0] == _SOME_ROWS for name, spec in specs.items() if spec.kind == "tensor"}
+    levels = {is_by_row for name, is_by_row in flat.items() if name not in cut}
+    return any(flat.get(name) for name in cut) or len(levels | {True} if typed.settled.lifted else levels) > 1
 
 
 def in_any_batch(roots: Known, columns: Collection[Key]) -> Known:

@@ -1,5 +1,6 @@
 """What a fitted pipeline notes of the steps that learnt, and what a later fit keeps of them."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any, NotRequired
 
@@ -9,7 +10,8 @@ from typing_extensions import TypedDict
 from ops.declare.learners import Replacement
 from ops.errors import Invalid, quote
 from ops.tables.tables import Index
-from opserve._recipe import Recipe
+from opserve._recipe import LIMITS, Recipe
+from schemas.codecs.bundle.digest import as_json, take_apart
 
 # A vocabulary's other arguments only choose which keys are added.
 _MAY_CHANGE = ("min_count", "max_size", "vocabulary")
@@ -22,6 +24,8 @@ class Learnt(TypedDict):
     input: str
     columns: list[str]
     args: dict[str, Any]
+    # A hash of the steps that its input is computed by.
+    lineage: str
     facts: NotRequired[dict[str, int]]
     # From the first of the steps that stand for it to the one after the last.
     steps: NotRequired[list[int]]
@@ -48,6 +52,17 @@ def notes_of(recipe: Recipe) -> Notes:
     return notes
 
 
+def lineages_of(recipe: Recipe) -> dict[str, str]:
+    """For each value, a hash of the columns, steps and constants behind it, whatever their results are named."""
+    lineages = {name: name for name in recipe.plan.inputs}
+    for step in take_apart(recipe.definition, LIMITS)[0]["steps"]:
+        sources = {name: [lineages[each]] if type(each) is str else {"": each} for name, each in step["inputs"].items()}
+        args = {name: each for name, each in step["args"].items() if name not in _MAY_CHANGE}
+        for output, name in step["outputs"].items():
+            lineages[name] = hashlib.sha256(as_json([step["op"], sources, args, output], sort_keys=True)).hexdigest()
+    return lineages
+
+
 def _is_there(learnt: Learnt, recipe: Recipe) -> bool:
     span = learnt.get("steps", [])
     steps = recipe.plan.steps[slice(*span)] if len(span) == 2 else []
@@ -69,12 +84,15 @@ class Earlier:
             raise Invalid(
                 f"{detail}. If that is one step, give its result the earlier name; if not, add it afterwards."
             )
-        for name in now.keys() & self._learnt.keys():
+        for name in sorted(now.keys() & self._learnt.keys()):
             before, after = _identity(self._learnt[name]), _identity(now[name])
             for what in sorted(before.keys() & after.keys()):
                 if before[what] != after[what]:
                     detail = f"To keep what {quote(name)} has learnt, its {what} must stay {before[what]}"
                     raise Invalid(f"{detail}; got {after[what]}. Fit anew to change that.")
+            if self._learnt[name]["lineage"] != now[name]["lineage"]:
+                detail = f"The input of {quote(name)} is not computed as it was, so what it has learnt no longer holds."
+                raise Invalid(f"{detail} If the name has moved to a new step, name that one; otherwise fit anew.")
 
     def _steps_of(self, learnt: Learnt) -> list[dict[str, Any]]:
         earlier = self._learnt.get(learnt["name"])

@@ -12,7 +12,7 @@ from ops.errors import Invalid, Refusal, quote
 from ops.pipeline.plan import Key, Step, free_name
 from ops.summaries.summary import Summary
 from ops.values.spec import Spec
-from opserve._offline.extending import Earlier, Learnt
+from opserve._offline.extending import Earlier, Learnt, lineages_of
 from opserve._offline.report import Progress, Seen, no_progress
 from opserve._offline.sources import Source, open_source
 from opserve._offline.summing import Feed, Summing
@@ -55,6 +55,11 @@ class Fitting:
             return recipe
         known = Work(recipe, {name: name for name in inputs}, {}, self.beside).check(source.no_rows)
         types = {name: cast(Spec, known[name]) for name in inputs}
+        for name, spec in types.items():
+            if not spec.dtype:
+                raise Invalid(
+                    f"The data does not show the dtype of {quote(name)}; declare it.", "inputs", code="missing"
+                )
         declared = {name: write_spec(spec.with_dtype(spec.own_dtype)) for name, spec in types.items()}
         written = {
             name: each | {"shape": list(each["shape"])} if "shape" in each else each for name, each in declared.items()
@@ -76,6 +81,7 @@ class _Fit:
         # What stands for each written step so far.
         self._steps: list[list[dict[str, Any]]] = [[step] for step in recipe.definition["steps"]]
         self._waiting = {n: step for n, step in enumerate(recipe.plan.steps) if step.binding.operator.learns}
+        self._lineages = lineages_of(recipe)
         self._learnt = {number: self._describe(step) for number, step in self._waiting.items()}
         self._earlier = Earlier(how.extend, list(self._learnt.values()))
         self._seen = Seen()
@@ -89,7 +95,12 @@ class _Fit:
                 Invalid("A step that learns takes a value that comes from a column, and names its result.")
             )
         return Learnt(
-            op=step.binding.operator.name, name=result, input=str(source), columns=columns, args=dict(step.args)
+            op=step.binding.operator.name,
+            name=result,
+            input=str(source),
+            columns=columns,
+            args=dict(step.args),
+            lineage=self._lineages[str(source)],
         )
 
     def run(self) -> Recipe:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from ops.errors import Invalid, Refusal, quote
+from ops.errors import Invalid, Refusal, member, quote
 from ops.pipeline.compiler import specs_of_roots
 from ops.pipeline.independence import in_any_batch, require_independent_rows
 from ops.pipeline.inference import Known, infer_steps
@@ -53,7 +53,7 @@ class Work:
                     detail = f"The step would change the blob {quote(name)}, which only a server may do.{unless}"
                     raise change.step.locate(Invalid(detail, code="changes_blob"))
 
-    def check(self, no_rows: pa.Table) -> Known:
+    def check(self, no_rows: pa.Table, *, as_table: bool = False) -> Known:
         """Refuse what cannot run a batch at a time. Give each value's Spec, with None for the batch's size."""
         plan = self.plan
         plan.require_fitted()
@@ -66,7 +66,10 @@ class Work:
         inputs = _as_frame(no_rows).select(plan.wanted, beside, lambda size: None)
         check_names(plan, inputs)
         roots = specs_of_roots(plan, inputs, [self.blobs[reference.name] for reference in plan.blobs.values()])
-        require_independent_rows(plan, roots, self.columns)
+        by_row = require_independent_rows(plan, roots, self.columns)
+        for name, value in self.outputs.items() if as_table else ():
+            if value not in by_row:
+                raise not_a_column(name, "does not have a row for each row of the data")
         known = in_any_batch(roots, self.columns)
         infer_steps(plan, known, plan.literals)
         return known
@@ -87,6 +90,11 @@ class Work:
         place = batch.where(row) if row is not None else f"{batch.where(0)} or later"
         named = f", column{'s' * (len(columns) > 1)} {', '.join(map(quote, columns))}" if columns else ""
         raise type(cause)(f"{place}{named}: {cause.detail}", code=cause.code)
+
+
+def not_a_column(name: str, problem: str) -> Invalid:
+    detail = f"The output {quote(name)} {problem}. Choose other outputs; MakeRows makes one of lengths and values."
+    return Invalid(detail, member("outputs", name), code="not_a_table")
 
 
 def _as_frame(table: pa.Table) -> ArrowFrame:

@@ -10,11 +10,10 @@ import pyarrow.parquet as pq
 
 from ops.errors import Invalid, member, quote
 from ops.pipeline.tally import Tally
-from ops.values.arrow.shapes import require_table
 from ops.values.arrow.writing import to_table
 from opserve._offline.report import Seen
 from opserve._offline.sources import Part, Source
-from opserve._offline.work import Work
+from opserve._offline.work import Work, not_a_column
 from schemas.files.base import Batch
 
 
@@ -32,13 +31,11 @@ class Transforming:
         self.work, self._keep = work, keep
         self._types = {name: source.types[name] for name in (*work.columns, *keep)}
         work.require_no_change(work.recipe.plan)
-        known = work.check(source.no_rows)
-        for name, value in work.outputs.items():
+        work.check(source.no_rows, as_table=True)
+        for name in work.outputs:
             if name in keep:
                 detail = f"{quote(name)} is both an output and a column to keep."
                 raise Invalid(detail, member("outputs", name), code="duplicate_name")
-            if set(work.columns).isdisjoint(work.plan.inputs_behind(value)) or not known[value]:
-                raise _not_a_column(name, "comes from no column")
         self.no_rows = self.transform(source.no_rows)
 
     def batches_of(self, part: Part) -> Iterator[Batch]:
@@ -54,17 +51,8 @@ class Transforming:
 
     def transform(self, table: pa.Table, tally: Tally | None = None) -> pa.Table:
         outputs = self.work.run(table, tally)
-        for name, value in outputs.items():
-            if value.shape[:1] != (len(table),):
-                raise _not_a_column(name, "does not have a row for each row of the data")
-        require_table(outputs)
         made = to_table(outputs)
         return pa.table([*made.columns, *(table[name] for name in self._keep)], [*outputs, *self._keep])
-
-
-def _not_a_column(name: str, problem: str) -> Invalid:
-    detail = f"The output {quote(name)} {problem}. Choose other outputs; MakeRows makes one of lengths and values."
-    return Invalid(detail, member("outputs", name), code="not_a_table")
 
 
 def write_parquet(path: Path, tables: Iterable[pa.Table], no_rows: pa.Table) -> None:
@@ -84,7 +72,7 @@ def _encodings(schema: pa.Schema) -> dict[str, object]:
         path, kind = field.name, field.type
         while pa.types.is_fixed_size_list(kind) or pa.types.is_list(kind) or pa.types.is_large_list(kind):
             if pa.types.is_fixed_size_list(kind) and not kind.list_size:
-                raise _not_a_column(field.name, "has a width of 0, which Parquet cannot hold")
+                raise not_a_column(field.name, "has a width of 0, which Parquet cannot hold")
             path, kind = f"{path}.list.element", kind.value_type
         leaves[path] = kind
     integers = [path for path, kind in leaves.items() if pa.types.is_integer(kind)]

@@ -120,6 +120,9 @@ def test_blobs_come_from_files(run, tmp_path):
         (lambda x: F.IndexGet(F.IndexCreate(), x), [], "In steps[1] (IndexGet): A row's result would depend"),
         (lambda x: F.BooleanMask(F.FillMissing(x, 0), F.IsMissing(x)), [], "does not have a row for each row"),
         (lambda x: F.OneHot(F.FillMissing(x, 0), size=2) @ np.zeros((2, 0), "f4"), [], "width of 0"),
+        (lambda x: F.SplitRows(F.StringSplit(F.Cast(x, to="string"), separator="|")).values, [], "a row for each row"),
+        (lambda x: F.LengthsSum(x, lengths=x), [], "In steps[0] (LengthsSum): A row's result would depend"),
+        (lambda x: F.BooleanMask(x, x > 0) + x, [], "In steps[2] (Add): A row's result would depend"),
         (F.IsMissing, ["--keep", "lable"], "No column is named 'lable'"),
         (F.IsMissing, ["-o", "a.csv"], "one of the files to read"),
     ],
@@ -140,6 +143,7 @@ def test_a_refusal_names_its_cause_and_leaves_the_old_output(run, tmp_path, make
         (["show", "absent.opserve"], "No such file"),
         (["fit", "broken.json", "rows.csv", "-o", "x"], "broken.json is not UTF-8 JSON"),
         (["fit", "p.json", "-o", "x", "absent/"], "absent: No such file or folder"),
+        (["fit", "p.json", "*.csv", "-o", "rows.csv"], "one of the files to read"),
         (["transform", "p.json", "rows.csv", "-o", "x"], "fit the pipeline first"),
     ],
 )

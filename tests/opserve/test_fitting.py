@@ -223,14 +223,34 @@ def test_extending_keeps_every_id_and_statistic(tmp_path):
         (lambda: Pipeline.of(id=F.Categorify(column("a", "string"), unknown_buckets=2)), "unknown_buckets must stay 1"),
         (lambda: Pipeline.of(renamed=F.Categorify(column("a", "string"))), "earlier name"),
         (lambda: Pipeline.of(id=F.Categorify(column("b", "string"))), "columns must stay"),
-        (lambda: Pipeline.of(id=F.Categorify(F.Cast(column("a", "string"), to="int64"))), "has string keys"),
+        (lambda: Pipeline.of(id=F.Categorify(F.Cast(column("a", "string"), to="int64"))), "not computed as it was"),
+        (lambda: Pipeline.of(id=F.Categorify(column("a", "int64"))), "has string keys"),
     ],
 )
 def test_extending_refuses_what_would_renumber(later, cause):
     table = pa.table({"a": ["1"], "b": ["2"]})
     old = Pipeline.of(id=F.Categorify(column("a", "string"))).fit(table)
     with pytest.raises(Invalid, match=cause):
-        later().fit(table, extend=old)
+        later().fit(pa.table({"a": [1]}) if cause == "has string keys" else table, extend=old)
+
+
+def test_a_made_up_name_that_has_moved_takes_no_other_steps_ids():
+    a, table = column("a", "string"), pa.table({"a": ["a", "B"]})
+    old = Pipeline.of(ids=F.Stack(F.Categorify(a), axis=1)).fit(table)
+    lowered = F.Categorify(F.StringLower(a))
+    with pytest.raises(Invalid, match="name that one"):
+        Pipeline.of(ids=F.Stack(lowered, F.Categorify(a), axis=1)).fit(table, extend=old)
+    extended = Pipeline.of(ids=F.Stack(lowered.named("lower"), F.Categorify(a), axis=1)).fit(table, extend=old)
+    assert extended(table)["ids"].tolist() == [[2, 3], [3, 2]]
+
+
+def test_values_at_the_edges_of_their_dtypes():
+    moment = 17 * 10**17
+    assert results(F.QuantileBucketize, [moment + 1] * 2 + [moment + 10**9] * 2, "int64", bins=2) == [0, 0, 1, 1]
+    assert results(F.MinMaxScale, [-6e4, 0, 6e4], "float16") == [0, 0.5, 1]
+    step = {"op": "Categorify", "inputs": {"x": "x"}, "outputs": {"out": "y"}}
+    with pytest.raises(Invalid, match="declare it"):
+        Pipeline({"inputs": ["x"], "steps": [step]}).fit(pa.table({"x": [None]}))
 
 
 def test_two_columns_share_a_vocabulary(tmp_path):
@@ -274,7 +294,7 @@ def test_a_step_learns_from_a_blob_that_the_caller_supplies():
         (F.Impute, pa.array([], pa.float64()), "no rows"),
         (lambda x: F.Standardize(x - F.ReduceMean(x)), [1.0], r"steps\[0\] \(ReduceMean\).*other rows"),
         (lambda x: F.MinMaxScale(F.Standardize(x)), [1.0, None], r'Row 1, column "x": In steps\[0\] \(Standardize\)'),
-        (lambda x: F.MinMaxScale(F.Cast(x, to="float16")), [-6e4, 6e4], "too far apart"),
+        (lambda x: F.MinMaxScale(F.Cast(x, to="float32")), [-3e38, 3e38], "too far apart"),
     ],
 )
 def test_what_cannot_be_learnt_is_refused(make, values, cause):

@@ -66,3 +66,8 @@ def test_bytes_that_are_not_text_get_into_no_vocabulary(tmp_path):
     for data in (table, tmp_path / "a.parquet"):
         with pytest.raises(ValueError, match="UTF"):
             Pipeline.of(y=F.Categorify(column("x", "string"))).fit(data)
+
+
+def test_a_null_entry_that_no_row_uses_is_no_gap():
+    x = pa.array(["7", "7", "7", None]).dictionary_encode(null_encoding="encode").slice(0, 3)
+    assert Pipeline.of(y=column("x", "string") == "7")(x=x)["y"].tolist() == [True] * 3

@@ -156,9 +156,12 @@ class ColumnReader:
             codes = select(valid, codes, np.array(len(entries) - 1))
         values, has_value = unmasked(entries)
         picked = self._picked(values, codes, field)
+        column = masked(
+            cast(Tensor, picked), cast(Array, has_value).take(codes) if array.dictionary.null_count else valid
+        )
         if isinstance(picked, Strings):
-            picked.coded = entries, codes
-        return masked(cast(Tensor, picked), has_value.take(codes) if array.dictionary.null_count else valid)  # type: ignore[union-attr]
+            picked.coded = entries if isinstance(column, Masked) else values, codes
+        return column
 
     def _picked(self, column: Column, positions: Array, field: str) -> Column:
         self._admit_elements(len(positions) * (column.size // max(len(column), 1)), _ELEMENT_BYTES, field)

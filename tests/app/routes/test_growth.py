@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.calls import call, refused
+from tests.calls import call, ok, refused
 
 COLUMN, ROW = [[1]] * 60_000, [1] * 60_000
 WORDS = {"dtype": "string", "data": ["a"] * 60_000}
@@ -25,3 +25,8 @@ WORDS = {"dtype": "string", "data": ["a"] * 60_000}
 )
 def test_a_vast_result_is_refused(http, op, inputs, args):
     assert refused(call(http, op, inputs, args=args), 413)["code"] == "too_large"
+
+
+def test_empty_matrices_cost_nothing_however_many(http):
+    inputs = {"x": {"shape": [11_000, 1, 0, 0], "data": []}, "y": {"shape": [11_000, 0, 0], "data": []}}
+    assert ok(call(http, "MatMul", inputs))["outputs"]["out"]["shape"] == [11_000, 11_000, 0, 0]

@@ -1,6 +1,7 @@
 """In process, on one core. opserve's time is the engine's, with every check; Caffe2's is that of its C++ net alone,
 with inputs fed beforehand and output buffers reused. Caffe2 has no look-up in a map, so MapLookup runs beside its
-IndexGet. Look-ups get fresh keys in each round. The plain copy moves as many bytes as the operator must.
+IndexGet. Look-ups get fresh keys in each round. The plain copy moves as many bytes as the operator must. A call follows
+one of the other contender's, so it finds nothing in the cache, unless it is in a run of calls.
 """
 
 from collections.abc import Callable, Mapping
@@ -47,6 +48,7 @@ class Kernels:
         args: Mapping[str, Any] = {},
         resident: Callable[[], dict[str, Any]] = dict,
         copied_bytes: int = 0,
+        in_a_run: bool = False,
     ) -> None:
         """`name` starts with the operator's. `resident` readies both sides' tables, and gives opserve's."""
         if not self.bench.wants(name):
@@ -71,6 +73,8 @@ class Kernels:
             return seconds
 
         contenders: dict[str, Contender] = {OURS: ours, CAFFE2: theirs}
+        if in_a_run:
+            contenders = {who: partial(_after_another, each) for who, each in contenders.items()}
         if copied_bytes:
             source, target = np.ones((2, copied_bytes), np.uint8)
             contenders[_COPY] = lambda _: timed(np.copyto, target, source)[0]
@@ -155,6 +159,7 @@ class Kernels:
         packed = workloads.padded(workloads.split(lengths, ids), width)
         pack = Work({"lengths": lengths, "data": ids}, [packed])
         self.operator("PackSegments, int64 ids", 1, count, lambda _: pack, copied_bytes=packed.nbytes)
+        self.operator("PackSegments, in a run of calls", 1, count, lambda _: pack, in_a_run=True)
         # Aligned, as the store keeps a tensor.
         table = cache(lambda: aligned_copy(np.random.default_rng(0).random((rows, 64), np.float32)))
 
@@ -172,6 +177,10 @@ class Kernels:
             return Work({"indices": indices, "lengths": lengths}, [np.array(sums)])
 
         self.operator("SparseLengthsSum, 1M x 64 table", 1, count, pool, resident=resident, copied_bytes=count * 256)
+
+
+def _after_another(contender: Contender, number: int) -> float:
+    return [contender(number) for _ in range(3)][-1]
 
 
 def _always(make: Callable[[], Work]) -> Callable[[int], Work]:

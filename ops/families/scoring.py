@@ -14,7 +14,7 @@ from ops.kernels.products import multiply_runs
 from ops.kernels.ranking import best_positions
 from ops.values.broadcasting import broadcast
 from ops.values.casting import flip_sign
-from ops.values.columns import Lengths, Rows, as_rows
+from ops.values.columns import Lengths, Rows
 from ops.values.dtypes import FLOATS, NUMBERS
 from ops.values.overflow import bounds_of, first_overflow
 from ops.values.spec import Spec, common_extent
@@ -135,6 +135,8 @@ def _top_k_rule(x: Spec, *, k: int, largest: bool) -> tuple[Spec, Spec]:
 
 
 def _rankable(values: Array) -> Array:
+    if values.itemsize > 2 and values.dtype.kind != "u":
+        return values
     if values.dtype == np.uint64:
         return flip_sign(values)
     return values.astype(np.result_type(values, np.float32 if values.dtype.kind == "f" else np.int32), copy=False)
@@ -142,16 +144,19 @@ def _rankable(values: Array) -> Array:
 
 def _best_in_rows(x: Rows, k: int, largest: bool) -> tuple[Rows, Rows]:
     kept, offsets = Lengths(np.minimum(x.lengths.counts, min(k, INT32_MAX)), "inputs.x"), x.lengths.offsets
-    positions = best_positions(_rankable(x.values), offsets, kept.offsets, largest=largest)
+    positions = best_positions(_rankable(x.values), offsets, kept.offsets, k, largest)
     return Rows(kept, x.values.take(positions + offsets[:-1].repeat(kept.counts))), Rows(kept, positions)
 
 
 def _best_along_last_axis(x: Array, k: int, largest: bool) -> tuple[Array, Array]:
     *batch, width = x.shape
-    if not width:
-        return x, np.empty(x.shape, np.int64)
-    values, positions = _best_in_rows(as_rows(x.reshape(prod(batch), width)), k, largest)
-    return values.values.reshape(*batch, min(k, width)), positions.values.reshape(*batch, min(k, width))
+    shape = (*batch, min(k, width))
+    if 0 in shape:
+        return np.empty(shape, x.dtype), np.empty(shape, np.int64)
+    rows = np.arange(prod(batch) + 1)
+    offsets, groups = rows * width, [(rows[:-1], width)]
+    positions = best_positions(_rankable(x.ravel()), offsets, rows * shape[-1], k, largest, groups)
+    return x.take(positions.reshape(-1, shape[-1]) + offsets[:-1, None]).reshape(shape), positions.reshape(shape)
 
 
 @op(

@@ -3,7 +3,7 @@
 numpy finds and sorts the best values themselves far faster than their positions, so a kernel finds those afterwards.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Annotated
 
 import numpy as np
@@ -14,25 +14,43 @@ from ops.kernels.jit import Buffer, Ids, IntsOut, Longs, LongsOut, helper, kerne
 
 Keys = Annotated[Array, Buffer(("int32", "int64"), rank=2)]
 KeysOut = Annotated[Array, Buffer(("int32", "int64"), writable=True, rank=2)]
+# Some rows' numbers, and the length of the longest among them.
+Groups = Iterable[tuple[Array, int]]
+_INFINITY = {np.dtype(np.float32): 0xFF << 23, np.dtype(np.float64): 0x7FF << 52}
 _BLOCK = 64
 # Up to this length, sorting a row is quicker than partitioning it.
 _SHORT_ROW = 256
+_GROUP = 16
 
 
-def best_positions(values: Array, offsets: Array, kept: Array, *, largest: bool) -> Array:
+def best_positions(values: Array, offsets: Array, kept: Array, k: int, largest: bool, groups: Groups = ()) -> Array:
     """For int32, int64, float32 or float64. Row i's positions go from kept[i] to kept[i + 1]."""
     positions, bits = np.empty(kept[-1], np.int64), values.view(f"i{values.itemsize}")
-    infinity = int(np.array(np.inf, values.dtype).view(bits.dtype)) if values.dtype.kind == "f" else 0
-    for rows, width in _of_like_length(offsets[1:] - offsets[:-1]) if len(positions) else ():
-        keys = np.empty((len(rows), width), bits.dtype)
+    infinity = _INFINITY.get(values.dtype, 0)
+    for rows, width in (groups or _of_like_length(offsets[1:] - offsets[:-1])) if len(positions) else ():
+        keys, count = np.empty((len(rows), width), bits.dtype), min(k, width)
         _write_keys(bits, offsets, rows, infinity, largest, keys)
-        count = int((kept[rows + 1] - kept[rows]).max())
-        best = np.sort(keys if width <= _SHORT_ROW else np.partition(keys, count - 1)[:, :count])
-        _place(keys, best, offsets, rows, kept, np.empty(count + _BLOCK, np.int32), positions)
+        _place(
+            keys, np.sort(_shortlist(keys, count)), offsets, rows, kept, np.empty(count + _BLOCK, np.int32), positions
+        )
     return positions
 
 
-def _of_like_length(counts: Array) -> Iterator[tuple[Array, int]]:
+def _shortlist(keys: Array, count: int) -> Array:
+    """Fewer keys, among which are each row's `count` least."""
+    rows, width = keys.shape
+    if width <= _SHORT_ROW:
+        return keys
+    if width >= 4 * _GROUP * count:
+        # They all lie in the groups with the least minima.
+        whole = width - width % _GROUP
+        groups = keys[:, :whole].reshape(rows, _GROUP, -1)
+        chosen = groups.min(1).argpartition(count - 1)[:, :count]
+        keys = np.hstack([groups[np.arange(rows)[:, None], :, chosen].reshape(rows, -1), keys[:, whole:]])
+    return np.partition(keys, count - 1)[:, :count]
+
+
+def _of_like_length(counts: Array) -> Groups:
     """Groups of rows that lose little by being padded to the longest among them."""
     rows = counts.nonzero()[0]
     while len(rows):

@@ -9,7 +9,8 @@ from ops.kernels.arrays import Array
 from ops.kernels.intrinsics import LANES, add_lanes, prefetch, widen
 from ops.kernels.jit import Buffer, Longs, kernel
 
-_AHEAD = 12
+_AHEAD = 24
+_WIDE = 32
 _BLOCK_ELEMENTS = 1 << 18
 
 # numba has no float16, so such a table arrives as its bits.
@@ -52,7 +53,9 @@ def _reduce(
 ) -> None:
     """Fold items `first` to `first + count` into the totals of their segments."""
     width = table.shape[1]
-    in_lanes = width - width % LANES
+    # The compiler makes a better loop for wide rows, but leaves narrow ones to single elements.
+    in_lanes, per_line = width - width % LANES if width % _WIDE else 0, 64 // table.itemsize
+    lines = (width - 1) // per_line + 1 + (width % per_line > 0)
     one = totals.dtype.type(1)
     low, high = 0, len(totals)
     while low < high:
@@ -62,18 +65,22 @@ def _reduce(
         start, stop = offsets[segment] - first, offsets[segment + np.uint64(1)] - first
         if start >= count:
             break
-        for item in range(max(start, 0), min(stop, count)):
-            row = np.uint64(picks[item] if len(picks) else item)
-            if maximum:
+        folded, items = totals[segment], range(max(start, 0), min(stop, count))
+        if maximum:
+            for item in items:
+                row = table[np.uint64(picks[item] if len(picks) else item)]
                 for column in range(width):
-                    value, best = widen(table[row, column]), totals[segment, column]
-                    totals[segment, column] = value if (item == start) | (value > best) | (value != value) else best
-                continue
+                    value, best = widen(row[column]), folded[column]
+                    folded[column] = value if (item == start) | (value > best) | (value != value) else best
+            continue
+        for item in items:
+            if len(picks):
+                coming = picks[np.uint64(min(item + _AHEAD, count - 1))] * width
+                for line in range(lines):
+                    prefetch(table, coming + line * per_line)
+            row = table[np.uint64(picks[np.uint64(item)] if len(picks) else item)]
             scale = scales[np.uint64(item)] if len(scales) else one
-            coming = (picks[np.uint64(min(item + _AHEAD, count - 1))] if len(picks) else item + _AHEAD) * width
             for column in range(0, in_lanes, LANES):
-                prefetch(table, coming + column)
-                add_lanes(totals, np.int64(segment) * width + column, table, np.int64(row) * width + column, scale)
-            prefetch(table, coming + width - 1)
+                add_lanes(folded, column, row, column, scale)
             for column in range(np.uint64(in_lanes), np.uint64(width)):
-                totals[segment, column] += scale * widen(table[row, column])
+                folded[column] += scale * widen(row[column])

@@ -10,7 +10,7 @@ from ops.values.columns import Lengths
 from ops.values.spec import ShapeLimits
 
 # A run that stays within this is too small to need anyone's leave.
-_QUIET_BYTES = 1 << 16
+_QUIET_BYTES, _UNMETERED_QUIET_BYTES = 1 << 16, 1 << 20
 # Past this many bytes, the whole plan is sized up before any more of it runs.
 _LOOK_AHEAD_BYTES = 8 << 20
 
@@ -37,7 +37,7 @@ class Account:
     def __init__(self, limits: ShapeLimits, meter: Meter, foresee: Callable[[], int] | None) -> None:
         """`foresee` gives the bytes that all the steps will make, as far as shapes can tell."""
         self.meter, self._most, self._foresee = meter, limits.max_bytes, foresee
-        self.quiet = min(_QUIET_BYTES, limits.max_bytes)
+        self.quiet = min(_UNMETERED_QUIET_BYTES if meter is UNMETERED else _QUIET_BYTES, limits.max_bytes)
         self._lengths: dict[int, Lengths] = {}
 
     def admit(self, work: int, made: int, claimed: int) -> bool:

@@ -232,7 +232,7 @@ def _function_of(typed: TypedStep, *, ambiguous: bool) -> Callable[..., Any]:
         and not (typed.step.changed or has_lists)
         and [spec.dtype for _, spec in varying] == ["string"]
     ):
-        function = on_entries(function, varying[0][0])
+        function = on_entries(function, varying[0][0], is_costly=bool(operator.misses))
     if ambiguous:
         function = requiring_one_order(function, fields[0])
     return lift(function, fields) if typed.settled.lifted else function

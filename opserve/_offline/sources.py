@@ -15,8 +15,8 @@ from opserve._frames import as_frame, columns_of, names_in
 from schemas.files.base import Batch, TextOptions
 from schemas.files.parts import check_columns, find_parts, settle_types
 
-# Fewer rows would leave the threads waiting for Python, and more would not stay in a core's cache.
-SLICE_ROWS = 1 << 15
+# Fewer rows would leave the threads waiting for Python, and more would leave some of them idle.
+SLICE_ROWS = 1 << 16
 
 
 class Part(Protocol):

@@ -269,7 +269,7 @@ def top_k(chance, name):
         rows = [*some_rows(chance, dtype), *([elements(chance, dtype, 900)] if chance.random() < 0.2 else [])]
         x = in_rows(chance, rows, dtype)
     else:
-        rows, x = shaped(chance, dtype, [chance.randrange(4), chance.choice([0, 1, 9, 300])])
+        rows, x = shaped(chance, dtype, [chance.randrange(4), chance.choice([0, 1, 9, 300, 700])])
 
     def ranked(row):
         numbers = sorted((i for i, x in enumerate(row) if x == x), key=lambda i: -row[i] if largest else row[i])

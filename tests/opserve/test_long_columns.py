@@ -71,3 +71,16 @@ def test_bytes_that_are_not_text_get_into_no_vocabulary(tmp_path):
 def test_a_null_entry_that_no_row_uses_is_no_gap():
     x = pa.array(["7", "7", "7", None]).dictionary_encode(null_encoding="encode").slice(0, 3)
     assert Pipeline.of(y=column("x", "string") == "7")(x=x)["y"].tolist() == [True] * 3
+
+
+@pytest.mark.parametrize("distinct", [5, 3000, 10**6])
+def test_a_long_column_of_repeats_is_looked_up_as_each_string_is(distinct):
+    chance = random.Random(distinct)
+    forms = ["{}", "{}\0", "eight by{}", "sixteen bytes ok{}", "{:é>8}"]
+    words = [chance.choice([None, "", *forms]) for _ in range(40_000)]
+    words = [word and word.format(chance.randrange(distinct)) for word in words]
+    ids = {word: 2 + n for n, word in enumerate(dict.fromkeys(filter(None, words[:5000])))}
+    index = Index.of(np.array(list(ids), object), frozen=True)
+    for chosen in (words, [word for word in words if word is not None]):
+        got = Pipeline.of(id=F.VocabularyLookup(index, column("x", "string"), padding=True))(x=pa.array(chosen))["id"]
+        assert got.tolist() == [0 if word is None else ids.get(word, 1) for word in chosen]

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -30,5 +31,10 @@ class Recipe:
         self.types = infer_declared(self.plan, dict.fromkeys(self.plan.blobs))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        plugins = tuple(each.__name__ if isinstance(each, ModuleType) else each for each in self.plugins)
-        return Recipe, (self.definition, plugins, self.notes)
+        return Recipe, (self.definition, tuple(map(_from_anywhere, self.plugins)), self.notes)
+
+
+def _from_anywhere(plugin: Plugin) -> Plugin:
+    if isinstance(plugin, ModuleType):
+        return plugin.__name__
+    return Path(plugin).resolve() if isinstance(plugin, str | Path) and str(plugin).endswith(".py") else plugin

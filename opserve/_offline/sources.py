@@ -13,6 +13,7 @@ from ops.values.dtypes import NUMPY
 from ops.values.spec import Spec
 from opserve._frames import as_frame, columns_of, names_in
 from schemas.files.base import Batch, TextOptions
+from schemas.files.errors import FileError
 from schemas.files.parts import check_columns, find_parts, settle_types
 
 # Fewer rows would leave the threads waiting for Python, and more would leave some of them idle.
@@ -82,12 +83,21 @@ def open_source(
     parts = find_parts(data if isinstance(data, list | tuple) else [data], options or TextOptions())
     types = {name: _arrow_type(name, declared) for name, declared in inputs.items() if declared}
     check_columns(parts, types)
-    # A matrix of one column may be stored as a plain column.
-    if narrow := [name for name, declared in inputs.items() if declared and declared.shape[1:] == (1,)]:
-        stored = parts[0].own_types(narrow, read_rows=True)
-        types |= {name: types[name].value_type for name, kind in stored.items() if not pa.types.is_nested(kind)}
+    for name, declared in inputs.items():
+        # A matrix of one column may be stored as a plain column.
+        if declared and declared.shape[1:] == (1,) and not _holds_lists(parts[0], name, types[name]):
+            types[name] = types[name].value_type
     types |= settle_types(parts, [name for name in [*inputs, *keep] if name not in types])
     return Source(parts, types, {part.path for part in parts})
+
+
+def _holds_lists(part: Part, name: str, kind: pa.DataType) -> bool:
+    """Going by its first rows."""
+    try:
+        first = next(part.batches({name: kind}), None)
+    except FileError:
+        return False
+    return first is None or pa.types.is_nested(first.table[name].type)
 
 
 def _arrow_type(name: str, declared: Spec) -> pa.DataType:

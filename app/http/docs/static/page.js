@@ -76,10 +76,25 @@ const AdaptedSpec = () => ({
   },
 });
 
+// From 150 entries on, Swagger UI draws only those in view, and the browser's search misses the rest.
+// So each family is a list of its own.
+const ListPerFamily = ({ React }) => ({
+  wrapComponents: {
+    operations: (Original) => (props) => {
+      const families = props.specSelectors.taggedOperations();
+      return [...families.keys()].map((family) => {
+        const own = families.filter((_, name) => name === family);
+        const specSelectors = { ...props.specSelectors, taggedOperations: () => own };
+        return React.createElement(Original, { ...props, key: family, specSelectors });
+      });
+    },
+  },
+});
+
 SwaggerUIBundle({
   url: "openapi.json",
   dom_id: "#swagger-ui",
-  plugins: [AdaptedSpec, ExactReplies],
+  plugins: [AdaptedSpec, ExactReplies, ListPerFamily],
   deepLinking: true,
   defaultModelsExpandDepth: 0,
   displayOperationId: true,

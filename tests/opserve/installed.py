@@ -14,7 +14,9 @@ installed = {path.parts[0] for path in files("opserve") if not path.parts[0].end
 assert installed == {"opserve", ".."}, installed
 
 for module in pkgutil.walk_packages(opserve.__path__, "opserve."):
-    import_module(module.name)
+    # That one needs its extra.
+    if module.name != "opserve._offline.ray":
+        import_module(module.name)
 assert "opserve.app.store.copying" in sys.modules
 
 vocab = pickle.loads(pickle.dumps(opserve.run("KeyValueToMap", keys=[5, 9], values=[1, 2])["map"]))

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 import opserve.functions as F
+from ops.pipeline.independence import require_independent_rows
 from opserve import Pipeline, Refusal, Rows, column
 from opserve._offline.work import Work
 from opserve._recipe import installed_operators
@@ -284,9 +285,12 @@ class _Maker:
         written = Pipeline.of({f"out{at}": each for at, each in enumerate(expressions)})
         table = Data({name: self.data[name] for name in written.inputs}).to_arrow()
         fitted = written.fit(table)
-        Work(fitted._recipe, {name: name for name in fitted.outputs}, {}, {}).check(table[:0])
+        known = Work(fitted._recipe, {name: name for name in fitted.outputs}, {}, {}).check(table[:0])
+        plan = fitted._recipe.plan
+        by_row = require_independent_rows(plan, {name: known[name] for name in plan.inputs}, plan.inputs)
         samples = list(fitted(table).values())
-        is_column = {len(each) for each in samples} == {ROWS}
+        # Lists of one item each have as many items as rows, by chance.
+        is_column = {len(each) for each in samples} == {ROWS} and by_row >= set(fitted.outputs)
         for row in range(ROWS) if is_column or is_loose else ():
             try:
                 is_column &= {len(each) for each in fitted(table[row : row + 1]).values()} == {1}

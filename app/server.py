@@ -127,7 +127,7 @@ def _cannot_listen(settings: Settings, error: Exception) -> StartupError:
 
 def warm_up(settings: Settings) -> None:
     load_registry(split_names(settings.plugins))
-    message = "Compiling kernels. Only the first start does this; it takes about 25 seconds."
+    message = "Compiling kernels. Only the first start does this; it takes about 40 seconds."
     notice = threading.Timer(_SLOW_WARM_UP_SECONDS, print, [message], {"flush": True})
     notice.daemon = True
     notice.start()

@@ -25,7 +25,8 @@ _METHOD = """\
 
 `make bench` measures everything here, and `python -m benchmarks report` writes this page. For one case, run for
 example `python -m benchmarks http --only "merge, JSON" --no-peers`. Runs with `--no-peers` or `--quick` are kept apart
-from the results that this page is written from.
+from the results that this page is written from. `python -m benchmarks wide` sweeps every operator through each
+interface.
 
 The benchmarks need Linux, `wrk`, `redis-server`, and Python 3.9 and 3.11. Each peer installs itself on first use, in an
 environment of its own under the user's cache folder.

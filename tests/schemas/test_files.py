@@ -193,7 +193,7 @@ def test_a_bad_cell_is_named(kind, good, bad):
         ("a.jsonl", '{"x": 1, "x": 2}', "line 1: The member 'x' is given twice"),
         ("a.json", '[{"x": 1}]', "line 1: This is not a JSON object"),
         ("a.csv", "x,y\n1,2\n\n3\n", "a.csv, line 4: The header has 2 cells, and this row 1"),
-        ("a.csv.gz", gzip.compress(b"x\n1\n" * 100)[:-12], "a.csv.gz: "),
+        ("a.csv.gz", gzip.compress(b"x\n1\n" * 100, mtime=0)[:-12], "a.csv.gz: "),
         ("a.csv", "x\n1\n".encode("utf-16")[:-1], "a.csv: The text is damaged"),
     ],
 )

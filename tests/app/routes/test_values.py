@@ -205,8 +205,8 @@ BODY = json.dumps({"inputs": {"x": [True] * 100_000}}).encode()
 @pytest.mark.parametrize(
     ("encoding", "content"),
     [
-        ("gzip", gzip.compress(BODY)),
-        ("gzip", gzip.compress(BODY[:99]) + gzip.compress(BODY[99:])),
+        ("gzip", gzip.compress(BODY, mtime=0)),
+        ("gzip", gzip.compress(BODY[:99], mtime=0) + gzip.compress(BODY[99:], mtime=0)),
         ("deflate", zlib.compress(BODY)),
         ("identity", b"\xef\xbb\xbf" + BODY),
     ],
@@ -227,7 +227,7 @@ def test_encoded_bodies_are_read(http, encoding, content):
         (b"\x81\xa1a", MSGPACK, "MessagePack"),
         (b"\x81\xa6inputs\x82\xa1x\xc2\xd9\x01x\xc3", MSGPACK, "duplicate"),
         (b"\x81\xa6inputs\x81\xa1x\x92\x01\x91\x82\xa1a\x01\xa1a\x02", MSGPACK, "duplicate"),
-        (gzip.compress(BODY)[:-4], {"content-encoding": "gzip"}, "ends too soon"),
+        (gzip.compress(BODY, mtime=0)[:-4], {"content-encoding": "gzip"}, "ends too soon"),
         (BODY, {"content-encoding": "gzip"}, "Content-Encoding"),
         (BODY, {"content-encoding": "br"}, "gzip or deflate"),
     ],

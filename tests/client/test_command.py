@@ -287,7 +287,7 @@ def load_named(command, session, tmp_path):
         ("v.txt", '[PAD]\n"\n,\nkey\n \nsum', [], {"[PAD]": 0, '"': 1, ",": 2, "key": 3, " ": 4, "sum": 5}),
         ("v.txt", "\ufeff\r\nnew york\r\n\u2028\r\n\r\n", [], {"new york": 1, "\u2028": 2}),
         ("v.txt", "é\nb\n".encode("utf-16"), [], {"é": 0, "b": 1}),
-        ("v.txt.gz", gzip.compress(b"30\n10\n"), [], {30: 0, 10: 1}),
+        ("v.txt.gz", gzip.compress(b"30\n10\n", mtime=0), [], {30: 0, 10: 1}),
         ("v.txt", "key value\na 5\n", [], {"a": 5}),
         ("v.txt", "org remap\nA1 5\n", ["--key", "org", "--value", "remap"], {"A1": 5}),
         ("v.txt", "a\t5\n", ["--no-header"], {"a": 5}),

@@ -15,6 +15,7 @@ from opserve._offline.report import Seen
 from opserve._offline.sources import Part, Source
 from opserve._offline.work import Work, not_a_column
 from schemas.files.base import Batch
+from schemas.files.cells import is_list
 
 
 class Transformed(NamedTuple):
@@ -70,7 +71,7 @@ def _encodings(schema: pa.Schema) -> dict[str, object]:
     leaves = {}
     for field in schema:
         path, kind = field.name, field.type
-        while pa.types.is_fixed_size_list(kind) or pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        while is_list(kind):
             if pa.types.is_fixed_size_list(kind) and not kind.list_size:
                 raise not_a_column(field.name, "has a width of 0, which Parquet cannot hold")
             path, kind = f"{path}.list.element", kind.value_type

@@ -9,7 +9,7 @@ from .errors import CellError, cast_or_refuse, first_failing, refuse_any
 
 EXACT_BELOW = 2.0**53
 # What R, databases and Python write where a number is missing.
-_NO_NUMBER = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"]
+NO_NUMBER = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"]
 _NAN = ["nan", "NaN"]
 # 12.000 may be twelve thousand. R writes an exponent only for a round number, and numpy and Java write every digit.
 _WHOLE_FLOAT = r"^[-+]?(\d+\.(00?|0{4,})|\d(\.\d{1,4}|\.\d{15,})?e\+?\d+|\d\.\d+E\d+)$"
@@ -45,7 +45,7 @@ def convert(cells: pa.Array, kind: pa.DataType, *, unchanged: bool = False) -> p
         text = without(text, [""])
         refuse_any(pc.invert(_keeps_its_value(text, kind)), text, f"does not fit {kind}")
     elif not _are_digits(text):
-        text = without(pc.utf8_trim_whitespace(text), _NO_NUMBER if pa.types.is_floating(kind) else _NO_NUMBER + _NAN)
+        text = without(pc.utf8_trim_whitespace(text), NO_NUMBER if pa.types.is_floating(kind) else NO_NUMBER + _NAN)
     if pa.types.is_integer(kind):
         return integers(text, kind)
     if pa.types.is_floating(kind):
@@ -137,7 +137,7 @@ def _keeps_its_value(text: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def _split_lists(text: pa.Array) -> pa.Array:
     """JSON arrays as lists of text."""
-    text = without(pc.utf8_trim_whitespace(text.cast(pa.string())), _NO_NUMBER + _NAN)
+    text = without(pc.utf8_trim_whitespace(text.cast(pa.string())), NO_NUMBER + _NAN)
     has_strings = pc.match_substring(text, '"').true_count
     item = _QUOTED_ITEM if has_strings else _BARE_ITEM
     is_array = pc.match_substring_regex(text, rf"^\[\s*({item}(\s*,\s*{item})*\s*)?\]$")

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opserve_client._reader.cells import convert, integers, is_list, type_that_keeps
+from opserve_client._reader.cells import NO_NUMBER, convert, integers, is_list, type_that_keeps
 from opserve_client._reader.errors import CellError, refuse_any
 from opserve_client._values import Array, FlatRows
 
@@ -23,7 +23,6 @@ _ANY_FLOAT = r"(?i)[.e]|nan|inf"
 _JSON_NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$"
 _WITH_EXPONENT = r"(?i)^[-+]?\d\.\d+e\+?\d+$"
 _MAY_BE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
-_NO_NUMBER = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N", ""])
 
 
 class ValueType(NamedTuple):
@@ -123,7 +122,7 @@ def _dtype_of_scalars(cells: pa.Array, stated: pa.DataType | None) -> str:
 def _dtype_of_text(cells: pa.Array, float_pattern: str, *, in_json: bool) -> str:
     """Going by the majority lets a stray word among numbers be refused. In JSON, a point can only be a decimal one."""
     text = pc.utf8_trim_whitespace(cells.drop_null())
-    text = text.filter(pc.invert(pc.is_in(text, _NO_NUMBER)))
+    text = text.filter(pc.invert(pc.is_in(text, pa.array(NO_NUMBER))))
     if pc.ascii_is_decimal(text).false_count == 0 and (pc.max(pc.binary_length(text)).as_py() or 0) < 19:
         return "int64"
     sample = text[:_SAMPLE_CELLS]
